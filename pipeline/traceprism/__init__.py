@@ -1,0 +1,1 @@
+"""Post-mortem analysis of large HPC traces."""

@@ -1,0 +1,1 @@
+"""CPU bursts and calls, derived from the store's states and events."""

@@ -1,0 +1,178 @@
+"""The bursts stage: windows of the store in parallel, and a tree that stitches their edges."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from traceprism.arrays import Columns, exact_sum, factorize, length
+from traceprism.bursts import index, stitch
+from traceprism.bursts.activity import CALLS, GROUP_ROWS, THREAD_TOTALS, burst_layout
+from traceprism.bursts.extract import STATE_TYPE, SiteOrigin, Vocabulary, extract
+from traceprism.bursts.kernels import BAD_READING
+from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
+from traceprism.runtime.workspace import write_json
+from traceprism.store.model import MPI_KINDS, CallKind, Window
+from traceprism.store.store import EVENTS, STATES, Store
+from traceprism.store.tables import Table, TableWriter
+from traceprism.store.tiling import tile
+
+WINDOW_ROWS = 600_000  # states and event rows in memory at once
+_CARRY_CELLS = 1 << 22  # carried values that one stitching task takes in
+_SET_ASIDE = ("overlapping_states", "overlap_ns", "bad_counter_readings", "calls_never_left")
+
+
+@dataclass
+class _Stretch:
+    """Consecutive windows: their carries, and totals of what they have written."""
+
+    name: tuple[int, int]  # its first and last task
+    threads: dict[str, np.ndarray]
+    bursts: list[Columns] = field(default_factory=list)
+    marks: list[Columns] = field(default_factory=list)
+    parts: dict[str, list] = field(default_factory=lambda: {"bursts": [], "calls": []})
+    sites: dict[int, SiteOrigin] = field(default_factory=dict)
+    totals: Counter = field(default_factory=Counter)
+
+
+def derive_activity(store: Store, folder: Path, window_rows: int = WINDOW_ROWS) -> None:
+    """Write the bursts, the calls and their index into `folder`."""
+    manifest, states, events = store.manifest, store.table(STATES), store.table(EVENTS)
+    vocabulary = Vocabulary(tuple(manifest.event_types), tuple(manifest.state_types))
+    largest_file = max((part.rows for part in states.parts + events.parts), default=0)
+    windows = tile(states.parts + events.parts, Window(), max(window_rows, 3 * largest_file))
+    jobs = [(number, window, states.within(window), events.within(window)) for number, window in enumerate(windows)]
+    context = {"vocabulary": vocabulary, "folder": folder}
+    stretches = map_tasks(_derive, jobs, threads=manifest.threads, window_rows=window_rows, **context)
+    carry_cells = 2 * max(manifest.threads, 1) * (len(vocabulary.counters) + 8)
+    run = reduce_tree(_join, stretches, fan_in=min(max(_CARRY_CELLS // carry_cells, 2), 64), **context)
+    compute("bursts", task(_finish, run, store=store, **context))
+
+
+class _Settler:
+    """Writes what is final, and keeps the carries and totals in a stretch."""
+
+    def __init__(self, stretch: _Stretch, vocabulary: Vocabulary, folder: Path, suffix: str = "") -> None:
+        self.stretch, self.vocabulary = stretch, vocabulary
+        stem = "{:06}-{:06}".format(*stretch.name) + suffix
+        self._bursts = TableWriter(folder, burst_layout(vocabulary.counters), stem)
+        self._calls = TableWriter(folder, CALLS, stem)
+
+    def settle(self, bursts: Columns, marks: Columns, *, whole_run: bool = False) -> None:
+        final_bursts, burst_carry = stitch.settle_bursts(bursts, whole_run=whole_run)
+        final_calls, mark_carry = stitch.settle_calls(marks, self.vocabulary)
+        self.stretch.bursts.append(burst_carry)
+        self.stretch.marks.append(mark_carry)
+        self._write_bursts(final_bursts)
+        self.write_calls(final_calls)
+
+    def settle_carries(self, *, whole_run: bool = False) -> None:
+        bursts = stitch.join_burst_carries(self.stretch.bursts, self.vocabulary)
+        marks = stitch.join_mark_carries(self.stretch.marks)
+        self.stretch.bursts, self.stretch.marks = [], []
+        self.settle(bursts, marks, whole_run=whole_run)
+
+    def _write_bursts(self, bursts: Columns) -> None:
+        self._bursts.write(bursts, group_rows=GROUP_ROWS)
+        self._count_rows("bursts", bursts["thread"])
+        np.add.at(self.stretch.threads["useful_ns"], bursts["thread"], bursts["end_ns"] - bursts["begin_ns"])
+        for name in self.vocabulary.counters:
+            values = bursts[name]
+            if values.max(initial=-1) >= 0:
+                self.stretch.totals.update({("counter", name): exact_sum(np.maximum(values, 0))})
+            self.stretch.totals["bad_counter_readings"] += int(np.count_nonzero(values == BAD_READING))
+
+    def write_calls(self, calls: Columns) -> None:
+        self._calls.write(calls, group_rows=GROUP_ROWS)
+        self._count_rows("calls", calls["thread"])
+        codes, first = factorize(calls["site"])
+        times = np.bincount(codes, calls["end_ns"] - calls["begin_ns"])
+        for site, count, time in zip(calls["site"][first].tolist(), np.bincount(codes).tolist(), times, strict=True):
+            self.stretch.totals.update({("calls", site): count, ("time", site): int(time)})
+
+    def _count_rows(self, name: str, sorted_threads: np.ndarray) -> None:
+        counts = self.stretch.threads[name]
+        counts += np.diff(np.searchsorted(sorted_threads, np.arange(len(counts) + 1, dtype=np.int32)))
+
+    def close(self) -> _Stretch:
+        self.stretch.parts["bursts"] += self._bursts.close()
+        self.stretch.parts["calls"] += self._calls.close()
+        return self.stretch
+
+
+def _derive(
+    job: tuple[int, Window, Table, Table], *, threads: int, window_rows: int, vocabulary: Vocabulary, folder: Path
+) -> _Stretch:
+    number, whole, states, events = job
+    stretch = _Stretch((number, number), {name: np.zeros(threads, np.int64) for name in THREAD_TOTALS.columns})
+    settler = _Settler(stretch, vocabulary, folder)
+    groups = [file.groups[group] for table in (states, events) for file, group in table.row_groups(whole)]
+    for window in tile(groups, whole, window_rows):
+        found = extract(states, events, window, vocabulary)
+        stretch.sites |= found.sites
+        stretch.threads["has_state"][found.active] = 1
+        stretch.totals.update(dict(zip(("overlapping_states", "overlap_ns"), found.overlaps, strict=True)))
+        settler.settle(found.bursts, found.marks)
+        if sum(map(length, stretch.bursts)) > max(GROUP_ROWS, 3 * threads):
+            settler.settle_carries()
+    settler.settle_carries()
+    return settler.close()
+
+
+def _join(stretches: Sequence[_Stretch], *, vocabulary: Vocabulary, folder: Path) -> _Stretch:
+    settler = _Settler(_gather(stretches), vocabulary, folder)
+    settler.settle_carries()
+    return settler.close()
+
+
+def _gather(stretches: Sequence[_Stretch]) -> _Stretch:
+    threads = {name: np.sum([part.threads[name] for part in stretches], axis=0) for name in THREAD_TOTALS.columns}
+    whole = _Stretch((stretches[0].name[0], stretches[-1].name[1]), threads)
+    for stretch in stretches:
+        whole.bursts += stretch.bursts
+        whole.marks += stretch.marks
+        whole.sites |= stretch.sites
+        whole.totals.update(stretch.totals)
+        for name, parts in stretch.parts.items():
+            whole.parts[name] += parts
+    return whole
+
+
+def _finish(stretch: _Stretch, *, store: Store, vocabulary: Vocabulary, folder: Path) -> None:
+    settler = _Settler(run := _gather([stretch]), vocabulary, folder, "-ends")
+    settler.settle_carries(whole_run=True)
+    unfinished = stitch.calls_never_left(run.marks[0], store.span.end, vocabulary)
+    settler.write_calls(unfinished)
+    run.totals["calls_never_left"] = length(unfinished)
+    settler.close()
+    writer = TableWriter(folder, THREAD_TOTALS, "000000")
+    writer.write(run.threads | {"has_state": run.threads["has_state"] > 0})
+    found = index.ActivityIndex(
+        counter_totals={name: run.totals.get(("counter", name)) for name in vocabulary.counters},
+        set_aside={"backward_states": store.manifest.backward_states} | {key: run.totals[key] for key in _SET_ASIDE},
+        sites=[
+            replace(_site(site, origin, store), calls=run.totals["calls", site], total_ns=run.totals["time", site])
+            for site, origin in sorted(run.sites.items())
+            if run.totals["calls", site]
+        ],
+        parts=run.parts | {THREAD_TOTALS.name: writer.close()},
+    )
+    write_json(folder / index.FILE, asdict(found))
+
+
+def _site(site: int, origin: SiteOrigin, store: Store) -> index.Site:
+    event_type, value, *line = origin
+    if event_type == STATE_TYPE:
+        state = next(state for state in store.manifest.state_types if state.state == value)
+        return index.Site(site, state.label, state.kind, None, 0, 0)
+    event = next(event for event in store.manifest.event_types if event.type == event_type)
+    label = store.value_labels.get((event_type, value))
+    if event.kind == CallKind.FLUSH:
+        name = event.label
+    elif label and event.kind in (*MPI_KINDS, CallKind.FUNCTION, CallKind.IO, CallKind.ACCELERATOR):
+        name = label
+    else:
+        name = f"{event.label}: {label or value}"
+    return index.Site(site, name, event.kind, store.value_labels.get((line[0], line[1])), 0, 0)

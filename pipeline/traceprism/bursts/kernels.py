@@ -1,0 +1,176 @@
+"""Array kernels that turn states and events into bursts and calls. Every input is sorted by (thread, time).
+
+A *mark* is the entry to a call (with its site) or an exit (site 0) on one *channel*: an event type, or the states.
+A *site* is a hash of what was called and from where.
+"""
+
+import numpy as np
+
+from traceprism.arrays import EMPTY_SLOT, find_slot, mix
+from traceprism.jit import kernel
+from traceprism.store.model import Role
+
+NO_READING = -1
+BAD_READING = -2  # negative or beyond 64 bits; it spoils its burst's count
+UNRESOLVED = -1  # a site that another window knows
+SITE_BITS = (1 << 53) - 1  # exact in JSON and in float64
+
+U = np.uint64
+_COUNTER, _COUNTER_SET, _CALL = int(Role.COUNTER), int(Role.COUNTER_SET), int(Role.CALL)
+_NESTED_CALL, _CALLER, _CALLER_LINE = int(Role.NESTED_CALL), int(Role.CALLER), int(Role.CALLER_LINE)
+
+
+@kernel
+def clip_overlaps(thread: np.ndarray, begin: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """Each interval's begin, moved past all earlier intervals of its thread: no instant counts twice."""
+    clipped, covered = np.empty_like(begin), 0
+    for row in range(len(thread)):
+        if row == 0 or thread[row] != thread[row - 1]:
+            covered = 0
+        clipped[row] = min(max(begin[row], covered), end[row])
+        covered = max(covered, end[row])
+    return clipped
+
+
+@kernel
+def add_readings(a: int, b: int) -> int:
+    if a == NO_READING or b == NO_READING:
+        return b if a == NO_READING else a
+    total = np.int64(U(a) + U(b))
+    return BAD_READING if a < 0 or b < 0 or total < 0 else total  # type: ignore[return-value]
+
+
+@kernel
+def scan_events(
+    order: np.ndarray,
+    events: tuple,
+    pairs: tuple,
+    meanings: tuple,
+    bursts: tuple,
+    counters: np.ndarray,
+    marks: tuple,
+) -> int:
+    """Add counter readings to the bursts, and write the marks. Returns the number of marks.
+
+    A burst gets the readings with begin < time <= end. Of several readings at one time only the first counts: the
+    others measure a call that took no time. A mark's `origin` and `line` are positions among the pairs.
+    """
+    event_thread, event_time, first_pair = events
+    pair_type, pair_value = pairs
+    slots, roles, columns = meanings
+    burst_thread, burst_begin, burst_end = bursts
+    mark_thread, mark_time, mark_channel, mark_site, mark_origin, mark_line = marks
+    read_at = np.full(len(counters), -1)  # per counter, the instant of its last reading
+    burst = n_marks = U(0)
+    instant, thread, time = -1, -1, -1
+    inside = baselines = False
+    entry, early_stack, early_line = -1, 0, -1  # this instant's last entry, and callers that came before any entry
+
+    for position in order:
+        row = U(position)
+        if event_thread[row] != thread or event_time[row] != time:
+            instant, thread, time = instant + 1, event_thread[row], event_time[row]
+            while burst < U(len(burst_end)) and (
+                burst_thread[burst] < thread or (burst_thread[burst] == thread and burst_end[burst] < time)
+            ):
+                burst += U(1)
+            inside = burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_begin[burst] < time
+            baselines, entry, early_stack, early_line = False, -1, 0, -1
+        for pair in range(first_pair[row], first_pair[row + U(1)]):
+            event_type, value = np.int64(pair_type[U(pair)]), pair_value[U(pair)]
+            slot = find_slot(slots, event_type)  # type: ignore[arg-type]
+            role, column = roles[slot], U(columns[slot])
+            if role == _COUNTER:
+                if inside and not baselines and read_at[column] != instant:
+                    read_at[column] = instant
+                    reading = value if value >= 0 else BAD_READING
+                    counters[column, burst] = add_readings(counters[column, burst], reading)
+            elif role == _CALLER or role == _CALLER_LINE:
+                frame = mix(event_type, value) if value else 0  # type: ignore[arg-type]
+                line = pair if role == _CALLER_LINE and value else -1
+                if entry < 0:
+                    early_stack, early_line = early_stack ^ frame, early_line if early_line >= 0 else line
+                else:
+                    mark_site[U(entry)] ^= frame & SITE_BITS & ~1
+                    if mark_line[U(entry)] < 0:
+                        mark_line[U(entry)] = line
+            elif role == _CALL or role == _NESTED_CALL:
+                mark_thread[n_marks], mark_time[n_marks], mark_channel[n_marks] = thread, time, column
+                mark_site[n_marks] = 0
+                if value:
+                    mark_site[n_marks] = (mix(event_type, value) ^ early_stack) & SITE_BITS | 1  # type: ignore[arg-type]
+                    mark_origin[n_marks], mark_line[n_marks] = pair, early_line
+                    entry, early_stack, early_line = np.int64(n_marks), 0, -1  # type: ignore[assignment]
+                n_marks += U(1)
+            elif role == _COUNTER_SET:
+                baselines = True
+    return np.int64(n_marks)  # type: ignore[return-value]
+
+
+@kernel
+def index_types(types: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Put distinct event types in a hash table; returns their slots."""
+    places = np.empty(len(types), np.int64)
+    for row in range(len(types)):
+        places[row] = find_slot(slots, types[row])
+        slots[places[row]] = max(types[row], EMPTY_SLOT + 1)
+    return places
+
+
+@kernel
+def sites_around(bursts: tuple, marks: tuple) -> tuple[np.ndarray, np.ndarray]:
+    """The last call entered at each burst's begin (else UNRESOLVED), and the first entered at its end (else 0)."""
+    thread, begin, end = bursts
+    mark_thread, mark_time, mark_site = marks
+    before, after = np.full(len(thread), UNRESOLVED), np.zeros(len(thread), np.int64)
+    burst = 0
+    for mark in range(len(mark_site)):
+        if not mark_site[mark]:
+            continue
+        own, time = mark_thread[mark], mark_time[mark]
+        while burst < len(end) and (thread[burst] < own or (thread[burst] == own and end[burst] < time)):
+            burst += 1
+        for near in range(burst, min(burst + 2, len(end))):
+            if thread[near] == own and end[near] == time and not after[near]:
+                after[near] = mark_site[mark]
+            if thread[near] == own and begin[near] == time:
+                before[near] = mark_site[mark]
+    return before, after
+
+
+@kernel
+def join_fragments(thread: np.ndarray, end: np.ndarray, fields: tuple, counters: np.ndarray) -> np.ndarray:
+    """Fold neighbouring rows with one (thread, end) into the last of them. Returns the mask of rows that remain."""
+    begin, before, after = fields
+    remains = np.ones(len(thread), np.bool_)
+    for row in range(1, len(thread)):
+        if thread[row] == thread[row - 1] and end[row] == end[row - 1]:
+            remains[row - 1] = False
+            begin[row] = max(begin[row], begin[row - 1])
+            before[row], after[row] = max(before[row], before[row - 1]), max(after[row], after[row - 1])
+            for column in range(len(counters)):
+                counters[column, row] = add_readings(counters[column, row], counters[column, row - 1])
+    return remains
+
+
+@kernel
+def match_marks(
+    thread: np.ndarray, channel: np.ndarray, site: np.ndarray, nests: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry the mark that ends it, or -1; and the mask of marks that could end a call entered earlier."""
+    ended_by, ends_earlier = np.full(len(thread), -1), np.zeros(len(thread), np.bool_)
+    below = np.empty(len(thread), np.int64)  # the stacks of open calls, as linked lists
+    top, seen_on = np.empty(len(nests), np.int64), np.full(len(nests), -1)
+    for mark in range(len(thread)):
+        own = U(channel[mark])
+        first = seen_on[own] != thread[mark]
+        if first:
+            top[own], seen_on[own] = -1, thread[mark]
+        if not (nests[own] and site[mark]):
+            if top[own] >= 0:
+                ended_by[top[own]], top[own] = mark, below[top[own]]
+            else:
+                ends_earlier[mark] = first or nests[own]
+        if site[mark]:
+            below[mark], top[own] = top[own], mark
+    return ended_by, ends_earlier

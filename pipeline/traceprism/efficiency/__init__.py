@@ -1,0 +1,1 @@
+"""Load balance, communication and parallel efficiency."""

@@ -1,0 +1,109 @@
+"""The header of a .prv file: the first line, and the communicators and comments before the first record."""
+
+import re
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from traceprism.arrays import Columns
+from traceprism.errors import InputError
+
+MAX_THREADS = 1 << 24
+MAX_HEADER_LINE = 1 << 28
+NS_PER_UNIT = {"": 1000, "_ns": 1, "_us": 1000, "_ms": 10**6}
+
+_FIRST_LINE = re.compile(
+    r"(?P<before>#paraver\s*\([^)]*\):)(?P<end>\d{1,30})(?P<unit>_[a-z]*|)(?P<after>:\d+(?:\([\d,]*\))?:"
+    r"(?P<count>\d{1,9}):(?P<applications>(?:\d{1,9}\([\d:,]*\)[:,]?)+?)(?:(?<=,)\d+|(?<!,)))",
+    re.IGNORECASE | re.ASCII,
+)
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class Header:
+    first_line: str
+    lines: tuple[bytes, ...]  # communicators, then comments: Paraver wants them in that order
+    size: int  # bytes before the first record
+    unit_ns: int
+    end_ns: int  # as declared, which is often wrong
+    first_rank: np.ndarray  # per application, and the total at the end
+    first_thread: np.ndarray  # per rank, and the total at the end
+    node: np.ndarray  # per rank
+
+    @property
+    def ranks(self) -> int:
+        return len(self.node)
+
+    @property
+    def was_cut(self) -> bool:
+        return any(b":CUTTER:" in line for line in self.lines)
+
+    def threads(self) -> Columns:
+        rank = np.repeat(np.arange(self.ranks), np.diff(self.first_thread))
+        application = np.searchsorted(self.first_rank, rank, side="right") - 1
+        return {"rank": rank, "application": application, "node": self.node[rank] - 1}
+
+    def object_ids(self) -> np.ndarray:
+        """Paraver's (application, task, thread) of each thread, counted from 1."""
+        rank, application, _ = self.threads().values()
+        own = np.arange(len(rank)) - self.first_thread[rank]
+        return np.column_stack([application, rank - self.first_rank[application], own]) + 1
+
+    def text(self, duration_ns: int | None = None) -> bytes:
+        """The header as it is written, with another duration in nanoseconds if one is given."""
+        line = self.first_line
+        if duration_ns is not None and (match := _FIRST_LINE.fullmatch(line)):
+            line = f"{match['before']}{duration_ns}_ns{match['after']}"
+        return b"\n".join([line.encode("latin-1"), *self.lines, b""])
+
+
+def read_header(stream: BinaryIO, name: str) -> Header:
+    lines: list[bytes] = []
+    size, number, first_number = 0, 0, 0
+    # A short first read refuses a file of another kind quickly.
+    while start := stream.readline(64):
+        text = start.removeprefix(_BOM).strip()
+        if lines and text and text[:1] not in b"cCiI#":
+            break
+        number += 1
+        blank = not text or text == b"new format"
+        if not lines and not blank and not text.lower().startswith(b"#paraver"):
+            raise InputError(f"{name}:{number}: not a Paraver trace: it does not start with '#Paraver'")
+        line = start if start.endswith(b"\n") else start + stream.readline(MAX_HEADER_LINE)
+        if len(line) > MAX_HEADER_LINE:
+            raise InputError(f"{name}:{number}: the line is longer than the limit of {MAX_HEADER_LINE >> 20} MiB")
+        size += len(line)
+        if not blank:
+            first_number = first_number or number
+            lines.append(line.removeprefix(_BOM).strip())
+    if not lines:
+        raise InputError(f"{name}:1: the file is empty")
+    try:
+        return _parse(lines[0].decode("latin-1"), sorted(lines[1:], key=lambda line: line.startswith(b"#")), size)
+    except ValueError as error:
+        raise InputError(f"{name}:{first_number}: {error}") from None
+
+
+def _parse(first_line: str, lines: list[bytes], size: int) -> Header:
+    if not (match := _FIRST_LINE.fullmatch(first_line)):
+        raise ValueError("the header is cut off or malformed; expected #Paraver (DATE):END:NODES:APPLICATIONS:TASKS")
+    if (unit := NS_PER_UNIT.get(match["unit"].lower())) is None:
+        raise ValueError(f"unknown time unit {match['unit']!r}; expected _ns, _us or _ms")
+    applications = []
+    for declared, tasks in re.findall(r"(\d+)\(([^)]*)\)", match["applications"]):
+        if not re.fullmatch(r"(?:\d{1,9}:\d{1,9}(?:,|$))*+", tasks):
+            raise ValueError("a task in the header is not of the form THREADS:NODE")
+        applications.append(np.array(re.findall(r"\d+", tasks), np.int64).reshape(-1, 2))
+        if len(applications[-1]) != int(declared):
+            raise ValueError(f"the header declares {declared} tasks and lists {len(applications[-1])}")
+    if len(applications) != int(match["count"]):
+        raise ValueError(f"the header declares {match['count']} applications and lists {len(applications)}")
+    threads, node = np.concatenate(applications).T
+    if max(threads.sum(), len(threads)) > MAX_THREADS:
+        raise ValueError(f"the header declares more tasks or threads than the limit of {MAX_THREADS:,}")
+    first_rank = np.cumsum([0, *map(len, applications)])
+    return Header(
+        first_line, tuple(lines), size, unit, int(match["end"]) * unit, first_rank, np.r_[0, threads.cumsum()], node
+    )

@@ -1,0 +1,43 @@
+"""Labels of states, event types and event values in a .pcf file."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+_NUMBERED = re.compile(r"(-?\d{1,20})(?:\s+(.*))?", re.ASCII)
+_TYPE = re.compile(r"-?\d+\s+(-?\d{1,20})(?:\s+(.*))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Labels:
+    states: dict[int, str] = field(default_factory=dict)
+    types: dict[int, str] = field(default_factory=dict)  # keyed by the type's 32 bits, unsigned
+    values: dict[int, dict[int, str]] = field(default_factory=dict)  # then by the value's 64 bits, signed
+
+
+def parse_pcf(content: bytes) -> Labels:
+    """Labels are a courtesy: what cannot be read is left out, and the last definition wins."""
+    labels, section, block = Labels(), "", []
+    for line in map(str.strip, content.decode("utf-8-sig", "replace").split("\n")):
+        if re.fullmatch(r"[A-Za-z_]+", line):
+            section = line.upper()
+            if section != "VALUES":
+                block = []
+        elif section == "EVENT_TYPE" and (match := _TYPE.fullmatch(line)):
+            block.append(int(match[1]) % 2**32)
+            labels.types[block[-1]] = match[2] or ""
+        elif section == "STATES" and (match := _NUMBERED.fullmatch(line)):
+            labels.states[int(match[1])] = match[2] or ""
+        elif section == "VALUES" and (match := _NUMBERED.fullmatch(line)):
+            value = (int(match[1]) + 2**63) % 2**64 - 2**63
+            for event_type in block:
+                labels.values.setdefault(event_type, {})[value] = match[2] or ""
+    return labels
+
+
+def event_type_block(event_type: int, label: str, values: Mapping[int, str] | None = None) -> str:
+    """The .pcf section that labels one event type."""
+    lines = ["", "EVENT_TYPE", f"9    {event_type}    {label}"]
+    if values:
+        lines += ["VALUES", *(f"{value}    {text}" for value, text in values.items())]
+    return "".join(" ".join(line.splitlines()) + "\n" for line in lines) + "\n"

@@ -1,0 +1,1 @@
+"""Where the work runs: Dask graphs, progress, and the output folder."""

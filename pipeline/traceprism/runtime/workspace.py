@@ -1,0 +1,124 @@
+"""The output folder: claimed once, locked while in use, and filled by atomic, resumable stages."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from traceprism.errors import InputError
+from traceprism.runtime.progress import log
+from traceprism.units import format_size
+
+PRIVATE = ".traceprism"
+SUMMARY = "summary.json"
+
+
+def write_json(path: Path, document: Any) -> None:
+    """Write all of a JSON file or none of it."""
+    unfinished = path.with_name(f".{path.name}.partial")
+    unfinished.write_text(json.dumps(document, indent=1, allow_nan=False) + "\n")
+    unfinished.replace(path)
+
+
+def require_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
+    if free < needed:
+        raise InputError(f"{folder}: about {format_size(needed)} of disk space is needed, {format_size(free)} is free")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A finished stage: its folder, the key of all that it depends on, and what its builder returned."""
+
+    path: Path
+    key: str
+    result: Any
+
+
+@dataclass(frozen=True)
+class Workspace:
+    path: Path
+
+    def stage(self, name: str, inputs: Any, build: Callable[[Path], Any], *, resumable: bool = False) -> Stage:
+        """The folder `name`, made by `build(folder)` unless it already exists for these `inputs`.
+
+        `inputs` and the builder's result are JSON values. The builder works in a private folder that replaces the
+        old one only when it is complete. A `resumable` builder gets its folder back as an interrupted run left it.
+        """
+        key = hashlib.sha256(json.dumps([version("traceprism"), inputs], sort_keys=True).encode()).hexdigest()[:24]
+        if (finished := self.finished(name)) and finished.key == key:
+            log.info("%s: up to date", name)
+            return finished
+
+        final, private = self.path / name, self.path / PRIVATE
+        unfinished = private / f"{name}.{key}.partial"
+        for stale in private.glob(f"{name}.*.partial"):
+            if not (resumable and stale == unfinished):
+                shutil.rmtree(stale)
+        self.claim(name)
+        unfinished.mkdir(exist_ok=True)
+        try:
+            result = build(unfinished)
+        except InputError:
+            shutil.rmtree(unfinished, ignore_errors=True)
+            raise
+        self.withdraw_summary()
+        write_json(private / f"{name}.json", {"key": None})
+        if final.exists():
+            shutil.rmtree(final)
+        unfinished.rename(final)
+        write_json(private / f"{name}.json", {"key": key, "result": result})
+        return Stage(final, key, json.loads(json.dumps(result)))
+
+    def finished(self, name: str) -> Stage | None:
+        try:
+            record = json.loads((self.path / PRIVATE / f"{name}.json").read_text())
+        except (OSError, ValueError):
+            return None
+        complete = record["key"] and (self.path / name).is_dir()
+        return Stage(self.path / name, record["key"], record["result"]) if complete else None
+
+    def claim(self, name: str) -> Path:
+        """The path of the output `name`, unless the user has put something of their own there."""
+        record = self.path / PRIVATE / f"{name}.json"
+        if not record.exists():
+            if (self.path / name).exists():
+                raise InputError(f"{self.path / name}: not written by traceprism, so it is not replaced; move it away")
+            write_json(record, {"key": None})
+        return self.path / name
+
+    def withdraw_summary(self) -> None:
+        """The summary vouches for the folder, so it goes before anything that it describes changes."""
+        self.claim(SUMMARY).unlink(missing_ok=True)
+
+
+@contextmanager
+def open_workspace(path: Path) -> Iterator[Workspace]:
+    """Lock `path`, which must be new, empty or already an output folder."""
+    private = path / PRIVATE
+    try:
+        if path.exists() and not private.is_dir() and any(path.iterdir()):
+            raise InputError(f"{path}: holds files that traceprism did not write; choose a new or empty folder")
+        private.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(private / "lock")
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{path}: another traceprism run is writing here") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be the output folder: {error.strerror}") from None
+    try:
+        yield Workspace(path)
+    except InputError:
+        if list(path.iterdir()) == [private] and not any(private.glob("*.partial")):  # nothing was made
+            with suppress(OSError):
+                shutil.rmtree(private)
+        raise
+    finally:
+        lock.release()

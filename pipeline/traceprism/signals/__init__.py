@@ -1,0 +1,1 @@
+"""Per-rank and global signals over time, and their spectra."""

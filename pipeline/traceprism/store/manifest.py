@@ -1,0 +1,49 @@
+"""What a store holds, readable without loading any table."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from traceprism.errors import InputError
+from traceprism.store.model import EventType, StateType
+
+FORMAT_VERSION = 1
+FILE = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: str
+    name: str  # the trace's file name
+    text_bytes: int
+    ranks: int
+    threads: int
+    begin_ns: int | None  # the span of the states; None without any
+    end_ns: int | None
+    records: dict[str, int]
+    backward_states: int
+    event_types: list[EventType]
+    state_types: list[StateType]
+    parts: dict[str, list[Any]]  # per table, the fields of each Part
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @property
+    def counters(self) -> list[EventType]:
+        return [event for event in self.event_types if event.column]
+
+
+def read_manifest(store: Path) -> Manifest:
+    try:
+        fields = json.loads((store / FILE).read_text())
+        if (found := fields.pop("format_version")) != FORMAT_VERSION:
+            raise InputError(f"{store}: store format {found} needs a newer traceprism than this one")
+        fields["event_types"] = [EventType(**event) for event in fields["event_types"]]
+        fields["state_types"] = [StateType(**state) for state in fields["state_types"]]
+        return Manifest(**fields)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{store.parent}: not a folder written by `traceprism ingest` or `analyze`") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{store / FILE}: cannot be read: {error}") from None

@@ -1,0 +1,1 @@
+"""Phases, loops and iterations."""

@@ -1,0 +1,1 @@
+"""Synthetic traces with a known structure."""
