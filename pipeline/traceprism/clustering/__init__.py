@@ -1,0 +1,1 @@
+"""Kinds of computation: the bursts clustered, scored and explained."""
