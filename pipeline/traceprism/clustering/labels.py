@@ -3,8 +3,10 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from traceprism.store.tables import Layout, Part, Table
+from traceprism.arrays import Columns
+from traceprism.store.tables import Layout, Part, Table, TableWriter
 
 MISSING_DATA, DURATION_FILTERED, RANGE_FILTERED, THRESHOLD_FILTERED, NOISE = 1, 2, 3, 4, 5  # cluster k is NOISE + k
 
@@ -19,15 +21,32 @@ _NAMES = {
 }
 
 
-def write_index(folder: Path, parts: Sequence[Part], clusters: int) -> None:
-    (folder / _INDEX).write_text(json.dumps({"clusters": clusters, "parts": parts}))
+def write_index(folder: Path, parts: Sequence[Part], clusters: int, examples: Columns) -> None:
+    """Finish the folder, given the label files and the example bursts."""
+    columns = {name: column.dtype.str for name, column in examples.items()}
+    writer = TableWriter(folder, Layout("examples", columns), "000000")
+    writer.write(examples)
+    index = {"clusters": clusters, "parts": parts, "example_columns": columns, "examples": writer.close()}
+    (folder / _INDEX).write_text(json.dumps(index))
+
+
+def _read_index(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / _INDEX).read_text())
 
 
 def label_table(folder: Path) -> Table:
     """`thread`, `begin_ns`, `end_ns` and `label` of every burst."""
-    return Table(folder, LABELS, tuple(Part(*part) for part in json.loads((folder / _INDEX).read_text())["parts"]))
+    return Table(folder, LABELS, tuple(Part(*part) for part in _read_index(folder)["parts"]))
 
 
 def label_names(folder: Path) -> dict[int, str]:
-    clusters = json.loads((folder / _INDEX).read_text())["clusters"]
+    clusters = _read_index(folder)["clusters"]
     return _NAMES | {NOISE + cluster: f"Cluster {cluster}" for cluster in range(1, clusters + 1)}
+
+
+def read_examples(folder: Path) -> Columns:
+    """A few hundred bursts of the noise and of each described cluster, for plots: the columns of the label table,
+    `duration`, and each feature before its logarithm."""
+    index = _read_index(folder)
+    parts = tuple(Part(*part) for part in index["examples"])
+    return Table(folder, Layout("examples", index["example_columns"]), parts).read()

@@ -1,26 +1,169 @@
-"""The clustering stage. So far it labels every burst as noise."""
+"""The clustering stage: choose the features, fit, align the ranks, label every burst and describe the clusters."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from traceprism.arrays import Columns, length
 from traceprism.bursts.activity import Activity
-from traceprism.clustering.labels import LABELS, NOISE, write_index
+from traceprism.clustering import defaults, labels, spmd
+from traceprism.clustering.automatic import alike_clusters, fit_automatic
+from traceprism.clustering.definition import read_definition
+from traceprism.clustering.describe import Describer, measured, periods
+from traceprism.clustering.features import DURATION, INTERVAL, Space, durations
+from traceprism.clustering.fitted import Fitted
+from traceprism.clustering.plain import fit_plain
+from traceprism.clustering.sampling import Sample, sample_bursts
+from traceprism.clustering.sequences import read_stretches
+from traceprism.clustering.tally import ABSURD, LABEL, MEASURED, Tally, TallyPlan, label_bursts
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.store.store import Store
-from traceprism.store.tables import TableWriter
+
+MAX_DESCRIBED = 64  # the automatic method keeps no more clusters; plain DBSCAN labels any number
+_MAX_ALIGNED = 255
+_NEGLIGIBLE_TIME, _NEGLIGIBLE_BURSTS = 0.0005, 0.01  # an automatic cluster below both shares is noise
 
 
 def stage_inputs(settings: ClusteringSettings) -> Any:
-    return settings.model_dump(mode="json")
+    """All that the result depends on besides the bursts and the iterations. A bad XML raises `InputError`."""
+    return settings.model_dump(mode="json") | {"xml": settings.xml and read_definition(settings.xml).digest}
 
 
 def cluster_bursts(
     store: Store, activity: Activity, folder: Path, settings: ClusteringSettings, iteration_edges: np.ndarray | None
 ) -> dict[str, Any]:
-    writer = TableWriter(folder, LABELS, "000000")
-    for bursts in activity.bursts.scan(["thread", "begin_ns", "end_ns"]):
-        writer.write(bursts | {"label": np.full_like(bursts["thread"], NOISE)})
-    write_index(folder, writer.close(), 0)
-    return {"spmd_score": None, "noise_time_share": 1.0 if activity.bursts.rows else None, "clusters": []}
+    """Write the labels and example bursts into `folder`, and return the `clustering` object of the summary.
+
+    `iteration_edges` holds the begin and end of each iteration of the main loop, if there is one.
+    """
+    sample = sample_bursts(activity.bursts.split())
+    space, settings, choices = _choose_space(store, activity, sample, settings)
+    kept = sample.subset(space.screen(sample.bursts).rows)
+    fitted, stretches = _fit(activity, space, kept, settings)
+    described = min(len(fitted.times) - 1, MAX_DESCRIBED)
+
+    edges, iteration_numbers = periods(iteration_edges)
+    rank = np.array(store.threads["rank"], np.int64)
+    plan = TallyPlan(fitted, described, activity.counters, rank, edges)
+    tally = label_bursts(activity.bursts, plan, folder)
+    labels.write_index(folder, tally.parts, len(fitted.times) - 1, _plotted(tally.examples, space))
+
+    alignment = spmd.align(stretches, np.eye(min(len(fitted.times), _MAX_ALIGNED + 1)))
+    scores = alignment.scores()
+    describer = Describer(plan, tally, activity.sites, np.unique(rank[activity.active_threads]), iteration_numbers)
+    clustered_time = tally.totals[labels.NOISE :, 1].sum()
+    summary = {
+        "spmd_score": spmd.spmd_score(scores, fitted.times[: len(scores)]),
+        "noise_time_share": tally.totals[labels.NOISE, 1] / clustered_time if clustered_time else None,
+        "clustered_time_share": clustered_time / tally.totals[:, 1].sum() if activity.bursts.rows else None,
+        "cluster_count": len(fitted.times) - 1,
+        **choices,
+        "parameters": fitted.parameters,
+        "aligned": {"threads": len(stretches[0].sequences) if stretches else 0, "bursts": int(alignment.counts.sum())},
+        **_counts(tally, activity),
+        "clusters": [describer.cluster(k) | {"spmd_score": measured(scores[k])} for k in range(1, described + 1)],
+    }
+    return json.loads(json.dumps(summary, allow_nan=False))  # NumPy's floats become Python's
+
+
+def _is_plain(settings: ClusteringSettings) -> bool:
+    return bool(settings.eps or settings.min_points or settings.xml)
+
+
+def _choose_space(
+    store: Store, activity: Activity, sample: Sample, settings: ClusteringSettings
+) -> tuple[Space, ClusteringSettings, dict[str, Any]]:
+    """The space, the settings completed by the XML, and what the summary says of both."""
+    known = defaults.known_features(sample, activity.counters, plain=_is_plain(settings))
+    features, origin = defaults.usual_features(known, sample), "default"
+    if settings.xml:
+        definition = read_definition(settings.xml)
+        unset = [name for name in ("eps", "min_points", "min_duration") if getattr(settings, name) is None]
+        settings = settings.model_copy(update={name: getattr(definition, name) for name in unset})
+        if settings.features == "auto":
+            columns = {event.type: event.column for event in store.manifest.event_types if event.column}
+            features, origin = definition.features_in(columns), "xml"
+    min_duration = defaults.duration_filter(sample) if settings.min_duration is None else settings.min_duration
+    space = Space(features, min_duration, defaults.rate_limits(sample, activity.counters))
+    selection = defaults.selection(known, sample, space)
+    if isinstance(settings.features, tuple):
+        space, origin = replace(space, features=defaults.named_features(known, settings.features)), "given"
+    elif settings.features == "select" and selection and selection["selected"]:
+        space, origin = replace(space, features=defaults.named_features(known, selection["selected"])), "selected"
+    if origin == "default" and not space.counters and not _is_plain(settings):
+        space = replace(space, contexts=defaults.main_contexts(sample.subset(space.screen(sample.bursts).rows)))
+    choices = {
+        "features": [feature.name for feature in space.features] + ["call_context"] * (space.contexts is not None),
+        "features_chosen": origin,
+        "feature_selection": selection,
+        "min_duration_ns": min_duration,
+        "min_duration_chosen": "tuned" if settings.min_duration is None else "given",
+    }
+    return space, settings, choices
+
+
+def _fit(
+    activity: Activity, space: Space, kept: Sample, settings: ClusteringSettings
+) -> tuple[Fitted, list[spmd.Stretch]]:
+    """The clusters, and the threads' sequences of them."""
+    blocks = activity.bursts.split()
+    if not length(kept.bursts):
+        return Fitted(space, _nowhere, np.zeros(1, np.int64), np.zeros(1), np.zeros(1), {"method": None}), []
+    if _is_plain(settings):
+        fitted = fit_plain(blocks, space, kept, settings.eps, settings.min_points)
+        return fitted, _relabel(read_stretches(activity, space, fitted.label, kept), _first(fitted, _MAX_ALIGNED))
+
+    fitted = fit_automatic(blocks, space, kept, len(activity.active_threads))
+    fitted = fitted.regrouped(_first(fitted, _MAX_ALIGNED))[0]
+    stretches, found = read_stretches(activity, space, fitted.label, kept), len(fitted.times)
+    if settings.refine:
+        fitted, ids = fitted.regrouped(spmd.merge_phases(stretches, alike_clusters(fitted, kept)))
+        stretches = _relabel(stretches, ids)
+    fitted = replace(fitted, parameters=fitted.parameters | {"merged_by_alignment": found - len(fitted.times)})
+    matters = fitted.times >= _NEGLIGIBLE_TIME * fitted.times.sum()
+    matters |= fitted.bursts >= _NEGLIGIBLE_BURSTS * fitted.bursts.sum()
+    fitted, ids = fitted.regrouped(_first(fitted, MAX_DESCRIBED) * matters)
+    return fitted, _relabel(stretches, ids)
+
+
+def _nowhere(points: np.ndarray) -> np.ndarray:
+    return np.full(len(points), -1)
+
+
+def _first(fitted: Fitted, count: int) -> np.ndarray:
+    """New ids that make noise of all but the first `count` clusters."""
+    ids = np.arange(len(fitted.times))
+    return ids * (ids <= count)
+
+
+def _relabel(stretches: list[spmd.Stretch], ids: np.ndarray) -> list[spmd.Stretch]:
+    return [stretch._replace(sequences=[ids[sequence] for sequence in stretch.sequences]) for stretch in stretches]
+
+
+def _counts(tally: Tally, activity: Activity) -> dict[str, Any]:
+    bursts, total = tally.totals[:, 0].astype(np.int64).tolist(), activity.bursts.rows
+    readings = tally.counters.sum(axis=1).astype(object)
+    return {
+        "bursts": {
+            "total": total,
+            "clustered": sum(bursts[labels.NOISE + 1 :]),
+            "noise": bursts[labels.NOISE],
+            "missing_data": bursts[labels.MISSING_DATA],
+            "duration_filtered": bursts[labels.DURATION_FILTERED],
+            "range_filtered": bursts[labels.RANGE_FILTERED],
+        },
+        "readings": {
+            name: {"missing": total - int(found[MEASURED] + found[ABSURD]), "absurd": int(found[ABSURD])}
+            for name, found in zip(activity.counters, readings, strict=True)
+        },
+        "negative_readings": activity.index.set_aside["bad_counter_readings"],
+    }
+
+
+def _plotted(bursts: Columns, space: Space) -> Columns:
+    columns = {name: bursts[name] for name in INTERVAL} | {"label": bursts[LABEL]}
+    features = {DURATION: durations(bursts).astype(float)} | {f.name: f.raw(bursts) for f in space.features}
+    return features | columns

@@ -1,0 +1,52 @@
+"""A clustering of a trace, ready to label its bursts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from traceprism.clustering.features import Space, durations
+from traceprism.runtime.graph import compute, map_tasks, reduce_tree
+from traceprism.store.tables import Table
+
+Finder = Callable[[np.ndarray], np.ndarray]  # points to positions in a table of clusters; -1 is its last entry
+
+
+@dataclass(frozen=True)
+class Fitted:
+    space: Space
+    find: Finder
+    ids: np.ndarray  # per position, the cluster from 1, or 0 for noise
+    bursts: np.ndarray  # per id
+    times: np.ndarray
+    parameters: dict[str, Any]
+
+    def label(self, points: np.ndarray) -> np.ndarray:
+        return self.ids.take(self.find(points)) if len(points) else np.empty(0, np.int64)
+
+    def regrouped(self, groups: np.ndarray) -> tuple["Fitted", np.ndarray]:
+        """Cluster c joins `groups[c]`, 0 being noise, and all are numbered by falling time. Also each c's new id."""
+        bursts, times = np.bincount(groups, self.bursts), np.bincount(groups, self.times)
+        order = np.append(0, 1 + np.argsort(-times[1:], kind="stable")[: np.count_nonzero(bursts[1:])])
+        new = np.zeros(len(times), np.int64)
+        new[order] = np.arange(len(order))
+        return replace(self, ids=new[groups][self.ids], bursts=bursts[order], times=times[order]), new[groups]
+
+
+def fit_by_pass(blocks: Sequence[Table], space: Space, find: Finder, count: int, parameters: dict[str, Any]) -> Fitted:
+    """Number by falling time the `count` clusters that `find` tells apart."""
+    graph = reduce_tree(sum, map_tasks(_totals, blocks, space=space, find=find, count=count))
+    bursts, times = compute("ranking clusters", graph)
+    ids = np.append(np.arange(1, count + 1), 0)
+    return Fitted(space, find, ids, bursts, times, parameters).regrouped(np.arange(count + 1))[0]
+
+
+def _totals(block: Table, *, space: Space, find: Finder, count: int) -> np.ndarray:
+    totals = np.zeros((2, count + 1))
+    for bursts in block.scan(space.columns):
+        _, rows, points = space.screen(bursts)
+        if len(rows):
+            ids = find(points) + 1
+            totals += np.bincount(ids, minlength=count + 1), np.bincount(ids, durations(bursts)[rows], count + 1)
+    return totals

@@ -1,0 +1,135 @@
+"""How alike the ranks' sequences of clusters are (the SPMD score of Gonzalez et al.), and which clusters are one phase.
+
+The sequences are aligned into columns. A cluster's score is the mean, over the columns it occurs in, of the share of
+sequences that show it there. Each distinct sequence is aligned once, against the profile of those before it, so the
+cost is linear in ranks: sequences x length x columns.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from traceprism.jit import kernel
+
+_GAP = 0.3  # cost of a gap, where a match earns 1 and a mismatch nothing
+_SHARED = 0.75  # of a cluster's bursts must share columns with another cluster for the two to be one phase
+_FILLED = 0.75  # the least score of a merged cluster
+
+
+class Stretch(NamedTuple):
+    """The threads' labels, from 0 for noise, over one stretch of time."""
+
+    sequences: Sequence[np.ndarray]
+    cut_start: bool = False  # the run goes on beyond this end, so a sequence that stops short of it misses nothing
+    cut_end: bool = False
+
+
+class Alignment(NamedTuple):
+    counts: np.ndarray  # (column, label): sequences that show the label there
+    present: np.ndarray  # per column, the sequences that could have
+
+    def scores(self) -> np.ndarray:
+        """Per label; NaN if it never occurs."""
+        occurs = np.count_nonzero(self.counts, axis=0)
+        return (self.counts / self.present[:, None]).sum(axis=0) / np.where(occurs, occurs, np.nan)
+
+
+def align(stretches: Sequence[Stretch], affinity: np.ndarray) -> Alignment:
+    """`affinity[a, b]` is what a column of b earns for taking an a."""
+    parts = [_align(stretch, affinity) for stretch in stretches if any(map(len, stretch.sequences))]
+    return Alignment(*map(np.concatenate, zip((np.empty((0, len(affinity))), np.empty(0)), *parts, strict=True)))
+
+
+def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
+    copies = Counter(sequence.astype(np.int64).tobytes() for sequence in stretch.sequences if len(sequence))
+    usual = np.median([len(key) for key in copies.elements()])
+    labels = len(affinity)
+    # Per column: the count of each label, what each label would earn, and the sequences that start and end there.
+    profile, aligned = np.zeros((0, 2 * labels + 2)), 0
+    for key in sorted(copies, key=lambda key: (-copies[key], abs(len(key) - usual), key)):
+        sequence = np.frombuffer(key, np.int64).copy()
+        columns, old = np.empty(len(sequence), np.int64), np.empty(len(profile), np.int64)
+        earnings = np.ascontiguousarray(profile[:, labels:-2].T) / max(aligned, 1)
+        skip = _GAP * profile[:, :labels].sum(axis=1) / max(aligned, 1)
+        moves = np.empty((len(sequence) + 1, len(profile) + 1), np.int8)
+        width = _trace(sequence, earnings, skip, np.empty(len(profile) + 1), moves, columns, old)
+        if width > len(profile):
+            profile, narrower = np.zeros((width, profile.shape[1])), profile
+            profile[width - old] = narrower
+        columns = width - columns
+        profile[columns, sequence] += copies[key]
+        profile[columns, labels:-2] += copies[key] * affinity[sequence]
+        profile[columns[[0, -1]], [-2, -1]] += copies[key]
+        aligned += copies[key]
+    late, early = aligned - np.cumsum(profile[:, -2]), np.cumsum(profile[:, -1]) - profile[:, -1]
+    return Alignment(profile[:, :labels], len(stretch.sequences) - stretch.cut_start * late - stretch.cut_end * early)
+
+
+@kernel
+def _trace(
+    sequence: np.ndarray,
+    earnings: np.ndarray,
+    skip: np.ndarray,
+    best: np.ndarray,
+    moves: np.ndarray,
+    columns: np.ndarray,
+    old: np.ndarray,
+) -> int:
+    """Needleman-Wunsch against a profile. Returns the new number of columns, and fills in those of the symbols and of
+    the old columns, counted from 1 at the end."""
+    best[0] = 0.0
+    for column in range(len(skip)):
+        best[column + 1] = best[column] - skip[column]
+    for place in range(len(sequence)):
+        symbol, diagonal = sequence[place], best[0]
+        best[0] = left = diagonal - _GAP
+        for column in range(len(skip)):
+            matched, skipped, inserted = (
+                diagonal + earnings[symbol, column],
+                left - skip[column],
+                best[column + 1] - _GAP,
+            )
+            diagonal, left = best[column + 1], max(max(matched, inserted), skipped)
+            best[column + 1] = left
+            moves[place + 1, column + 1] = 0 if left == matched else 1 if left == skipped else 2
+    place, column, width = len(sequence), len(skip), 0
+    while place > 0 or column > 0:
+        move = 1 if place == 0 else 2 if column == 0 else moves[place, column]
+        width += 1
+        if move != 1:
+            place -= 1
+            columns[place] = width
+        if move != 2:
+            column -= 1
+            old[column] = width
+    return width
+
+
+def spmd_score(scores: np.ndarray, times: np.ndarray) -> float | None:
+    """The clusters' scores weighted by their time. Noise, label 0, scores nothing; unseen clusters are left out."""
+    scores = np.append(0, scores[1:])
+    seen = ~np.isnan(scores)
+    return float(scores[seen] @ times[seen] / times[seen].sum()) if times[seen].sum() else None
+
+
+def merge_phases(stretches: Sequence[Stretch], alike: np.ndarray) -> np.ndarray:
+    """For each label, the lowest label of its phase.
+
+    Clusters are one phase if they are `alike`, share their columns and together fill them: the same step of the
+    program, which some ranks run a little differently. Sequences of nothing else prove no order, and merge nothing.
+    """
+    counts, present = align(stretches, np.maximum(np.eye(len(alike)), 0.6 * alike))
+    bursts = counts.sum(axis=0)
+    shared = counts.T @ (counts > 0) >= _SHARED * np.maximum(bursts, 1)[:, None]
+    linked = (shared | shared.T) & alike
+    phase = np.arange(len(alike))
+    while not np.array_equal(phase, lowest := np.where(linked, phase, phase[:, None]).min(axis=1)):
+        phase = lowest
+    for leader in np.flatnonzero(np.bincount(phase) > 1):
+        members = np.flatnonzero(phase == leader)
+        merged = Alignment(counts[:, members].sum(axis=1, keepdims=True), present)
+        if not merged.scores()[0] >= _FILLED or bursts[members].sum() > 0.95 * bursts[1:].sum():
+            phase[members] = members
+    return phase
