@@ -5,14 +5,14 @@ lattice, which turns any number of bursts into a bounded set of weighted points 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from traceprism.arrays import factorize, length
 from traceprism.clustering import tuner
-from traceprism.clustering.features import APART, SITES, Space, durations
+from traceprism.clustering.features import APART, Space, durations
 from traceprism.clustering.fitted import Fitted, fit_by_pass
 from traceprism.clustering.grid import Grid, dbscan
 from traceprism.clustering.sampling import Sample
@@ -25,12 +25,10 @@ class _Scale(NamedTuple):
 
     step: float  # of the lattice
     resolution: float  # smaller differences never split a cluster
-    rare: float  # the eps that groups what the sample missed
-    alike: float  # clusters further apart are never one phase
+    near: float  # noise this near a cluster joins it, and this near other noise is grouped with it
 
 
-_COUNTERS, _DURATIONS = _Scale(1 / 128, 0.02, 0.1, np.log(2)), _Scale(1 / 32, 0.1, 0.35, np.log(4))
-_ANCHORING_SHARE = 0.01  # of the time: a group this heavy is a cluster however few its bursts
+_COUNTERS, _DURATIONS = _Scale(1 / 128, 0.02, 0.1), _Scale(1 / 32, 0.1, 0.4)
 
 
 @dataclass(frozen=True)
@@ -52,19 +50,22 @@ class Lattice:
         return np.searchsorted(self.keys, keys).take(codes)
 
 
-def fit_automatic(blocks: Sequence[Table], space: Space, kept: Sample, threads: int) -> Fitted:
+def fit_automatic(blocks: Sequence[Table], space: Space, kept: Sample) -> Fitted:
     """`kept` samples the bursts that `space` lets through."""
     by_context = space.contexts is not None
-    scale, kept = _scale(space), kept.subset(np.arange(length(kept.bursts)), tuner.SAMPLE)
+    scale = _COUNTERS if space.counters else _DURATIONS
+    kept = kept.subset(np.arange(length(kept.bursts)), tuner.SAMPLE)
     sample = space.screen(kept.bursts).points
     on_grid = space.dimensions <= 2
     tuned = tuner.tune(sample, resolution=scale.resolution, apart=APART if by_context else np.inf, curvature=on_grid)
     parameters = {"method": "automatic", "chosen": "tuned", "eps": tuned.eps, "min_points": tuned.min_points}
     parameters |= {"fscm": tuned.curvature is not None, "agreement": tuned.agreement, "sample_bursts": len(sample)}
+    modes = replace(tuned.modes, reach=np.maximum(tuned.modes.reach, scale.near))
     if not on_grid:
         reason = f"{space.dimensions} features are too many for a lattice"
         parameters |= {"fitted_on": "sample", "sampled_because": reason}
-        return fit_by_pass(blocks, space, tuned.modes.label, len(tuned.modes.peaks), parameters)
+        fitted = fit_by_pass(blocks, space, modes.label, len(modes.peaks), parameters)
+        return replace(fitted, landmarks=(sample, kept.counts))
 
     grid = Grid(scale.step, 1, np.full(space.dimensions, -APART), scale.step, 1 << 31 * np.arange(space.dimensions))
     lattice = compute("DBSCAN", reduce_tree(_merge, map_tasks(_occupy, blocks, space=space, grid=grid)))
@@ -72,14 +73,12 @@ def fit_automatic(blocks: Sequence[Table], space: Space, kept: Sample, threads: 
     weights = bursts * kept.chances(times / bursts)  # what each node would weigh in the sample that was tuned on
     labels = dbscan(tuned.space(points), tuned.eps, tuned.min_points, weights)
     parameters |= {"fitted_on": "all bursts", "rounding": scale.step, "dbscan_clusters": int(labels.max()) + 1}
-    labels = tuner.complete(labels, points, weights, tuned.modes)
-    ids = 1 + _add_rare(labels, points, lattice.totals, scale.rare, max(2, threads // 4))
-    fitted = Fitted(space, lattice.find, ids, np.bincount(ids, bursts), np.bincount(ids, times), parameters)
+    labels = tuner.complete(labels, points, weights, modes)
+    ids = 1 + _add_rare(labels, points, bursts, scale.near)
+    fitted = Fitted(
+        space, lattice.find, ids, np.bincount(ids, bursts), np.bincount(ids, times), parameters, (points, bursts)
+    )
     return fitted.regrouped(np.arange(ids.max() + 1))[0]
-
-
-def _scale(space: Space) -> _Scale:
-    return _COUNTERS if space.counters else _DURATIONS
 
 
 def _occupy(block: Table, *, space: Space, grid: Grid) -> Lattice:
@@ -99,34 +98,13 @@ def _merge(parts: Sequence[Lattice]) -> Lattice:
     return Lattice(parts[0].grid, keys[first[order]], totals[:, order])
 
 
-def _add_rare(labels: np.ndarray, points: np.ndarray, totals: np.ndarray, eps: float, min_bursts: int) -> np.ndarray:
-    """Make clusters of the compact groups in the noise: phases that run once are too few bursts for a density peak."""
+def _add_rare(labels: np.ndarray, points: np.ndarray, bursts: np.ndarray, eps: float) -> np.ndarray:
+    """Label the compact groups in the noise: a phase that runs once has too few bursts for a peak of density."""
     rows = np.flatnonzero(labels < 0)
-    groups, points, (bursts, times) = dbscan(points[rows], eps, 1), points[rows], totals[:, rows]
+    groups, points, bursts = dbscan(points[rows], eps, 1), points[rows], bursts[rows]
     sizes = np.bincount(groups, bursts)
     centres = np.column_stack([np.bincount(groups, bursts * axis) / sizes for axis in points.T])
     variances = np.bincount(groups, bursts * np.square(points - centres[groups]).sum(axis=1)) / sizes
-    heavy = np.bincount(groups, times) >= _ANCHORING_SHARE * totals[1].sum()
-    real = ((sizes >= min_bursts) | heavy) & (variances <= (3 * eps) ** 2)
     labels = labels.copy()
-    labels[rows] = np.where(real[groups], labels.max() + 1 + groups, -1)
+    labels[rows] = np.where(variances[groups] <= (3 * eps) ** 2, labels.max() + 1 + groups, -1)
     return labels
-
-
-def alike_clusters(fitted: Fitted, kept: Sample) -> np.ndarray:
-    """Which pairs of clusters could be one phase: near in every feature, and next to a common call if that counts."""
-    space, count = fitted.space, len(fitted.times)
-    points = space.screen(kept.bursts).points
-    ids = fitted.label(points)
-    sampled = np.bincount(ids, minlength=count)
-    sampled[0] = 0
-    alike = np.outer(sampled, sampled) > 0
-    for axis in points.T[: len(space.features)]:
-        centres = np.bincount(ids, axis, count) / np.maximum(sampled, 1)
-        alike &= np.abs(centres[:, None] - centres) <= _scale(space).alike
-    if space.contexts is not None:
-        rows = np.zeros(count, np.int64)
-        rows[ids] = np.arange(len(ids))  # a cluster has one context
-        before, after = (kept.bursts[name][rows] for name in SITES)
-        alike &= (before[:, None] == before) | (after[:, None] == after)
-    return alike

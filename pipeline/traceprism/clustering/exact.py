@@ -8,7 +8,7 @@ from dask.delayed import Delayed
 from traceprism.clustering import grid as steps
 from traceprism.runtime.graph import map_tasks, reduce_tree, task
 
-Block = Callable[[], tuple[np.ndarray, np.ndarray]]  # loads points within the grid's bounds, and their weights
+Block = Callable[[], np.ndarray]  # loads points within the grid's bounds
 
 
 def dbscan_graph(blocks: Sequence[Block], grid: steps.Grid) -> Delayed:
@@ -19,10 +19,10 @@ def dbscan_graph(blocks: Sequence[Block], grid: steps.Grid) -> Delayed:
 
 
 def _summarise(block: Block, *, grid: steps.Grid) -> steps.Cells:
-    return steps.summarise(grid, *block())
+    return steps.summarise(grid, block())
 
 
 def _probe(block: Block, plan: steps.Plan) -> steps.Probe:
     if not len(plan.watched[1]):  # every cell is dense and every link decided: nothing to read
         return steps.probe(plan, plan.index.sparse)
-    return steps.probe(plan, *block())
+    return steps.probe(plan, block())

@@ -21,9 +21,15 @@ class Fitted:
     bursts: np.ndarray  # per id
     times: np.ndarray
     parameters: dict[str, Any]
+    landmarks: tuple[np.ndarray, np.ndarray] | None = None  # points that span all clusters, and the bursts at each
 
     def label(self, points: np.ndarray) -> np.ndarray:
         return self.ids.take(self.find(points)) if len(points) else np.empty(0, np.int64)
+
+    def first(self, count: int) -> np.ndarray:
+        """The groups that make noise of all but the first `count` clusters."""
+        ids = np.arange(len(self.times))
+        return ids * (ids <= count)
 
     def regrouped(self, groups: np.ndarray) -> tuple["Fitted", np.ndarray]:
         """Cluster c joins `groups[c]`, 0 being noise, and all are numbered by falling time. Also each c's new id."""

@@ -11,7 +11,7 @@ from traceprism.clustering import tuner
 from traceprism.clustering.exact import dbscan_graph
 from traceprism.clustering.features import Space
 from traceprism.clustering.fitted import Fitted, fit_by_pass
-from traceprism.clustering.grid import UNWEIGHTED, Grid, GridUseless
+from traceprism.clustering.grid import Grid, GridUseless, bounds
 from traceprism.clustering.sampling import Sample
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.tables import Table
@@ -42,18 +42,17 @@ def fit_plain(blocks: Sequence[Table], space: Space, kept: Sample, eps: float | 
     return fit_by_pass(blocks, space, clusters.label, clusters.count, parameters | {"fitted_on": "all bursts"})
 
 
-def _points(block: Table, space: Space) -> tuple[np.ndarray, np.ndarray]:
+def _points(block: Table, space: Space) -> np.ndarray:
     parts = [space.screen(bursts).points for bursts in block.scan(space.columns)]
-    return np.concatenate([np.empty((0, space.dimensions)), *parts]), UNWEIGHTED
+    return np.concatenate([np.empty((0, space.dimensions)), *parts])
 
 
 def _bounds(block: Table, *, space: Space) -> np.ndarray:
-    axes = _points(block, space)[0].T
-    return np.array([[axis.min(initial=np.inf) for axis in axes], [axis.max(initial=-np.inf) for axis in axes]])
+    return bounds(_points(block, space))
 
 
-def _widest(bounds: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]])
+def _widest(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([np.min(parts, axis=0)[0], np.max(parts, axis=0)[1]])
 
 
 @dataclass(frozen=True)

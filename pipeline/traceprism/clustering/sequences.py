@@ -1,13 +1,13 @@
 """The threads' sequences of labels, within a fixed budget however wide or long the trace is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from traceprism.arrays import Columns, concat, length, take
 from traceprism.bursts.activity import Activity
-from traceprism.clustering.features import Space
+from traceprism.clustering.fitted import Fitted
 from traceprism.clustering.sampling import Sample, draws, weighted_quantile
 from traceprism.clustering.spmd import Stretch
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
@@ -21,15 +21,13 @@ _MAX_LENGTH = 3 * _LENGTH
 _MAX_STRETCHES = 8
 
 
-def read_stretches(
-    activity: Activity, space: Space, label: Callable[[np.ndarray], np.ndarray], kept: Sample
-) -> list[Stretch]:
+def read_stretches(activity: Activity, fitted: Fitted, kept: Sample) -> list[Stretch]:
     """Stretches spread over the run, the first at its start and the last at its end. `kept` samples the clustered
-    bursts, and `label` numbers their points."""
+    bursts."""
     threads = np.flatnonzero(activity.thread_totals["bursts"]).astype(np.int32)
     windows = _windows(kept, len(threads))
     threads = np.sort(threads[np.argsort(draws(threads, np.zeros(len(threads), np.int64)))[:MAX_THREADS]])
-    constants = {"space": space, "label": label, "threads": threads}
+    constants = {"fitted": fitted, "threads": threads}
     graph = [
         reduce_tree(_merge, map_tasks(_read, activity.bursts.within(window).split(), window=window, **constants))
         for window in windows
@@ -52,12 +50,12 @@ def _windows(kept: Sample, threads: int) -> list[Window]:
     return [replace(windows[0], begin=0), *windows[1:-1], replace(windows[-1], end=EVERYTHING.end)]
 
 
-def _read(block: Table, *, window: Window, space: Space, label: Callable, threads: np.ndarray) -> Columns:
+def _read(block: Table, *, window: Window, fitted: Fitted, threads: np.ndarray) -> Columns:
     found = block.layout.empty(["thread", "begin_ns"]) | {"label": np.empty(0, np.int64)}
-    for bursts in block.scan(["thread", *space.columns], window):
+    for bursts in block.scan(["thread", *fitted.space.columns], window):
         bursts = take(bursts, (bursts["begin_ns"] >= window.begin) & np.isin(bursts["thread"], threads))
-        _, rows, points = space.screen(bursts)
-        found = _merge([found, take(bursts, rows) | {"label": label(points)}])
+        _, rows, points = fitted.space.screen(bursts)
+        found = _merge([found, take(bursts, rows) | {"label": fitted.label(points)}])
     return found
 
 

@@ -1,4 +1,4 @@
-"""How alike the ranks' sequences of clusters are (the SPMD score of Gonzalez et al.), and which clusters are one phase.
+"""How alike the ranks' sequences of clusters are (the SPMD score of Gonzalez et al.).
 
 The sequences are aligned into columns. A cluster's score is the mean, over the columns it occurs in, of the share of
 sequences that show it there. Each distinct sequence is aligned once, against the profile of those before it, so the
@@ -13,9 +13,7 @@ import numpy as np
 
 from traceprism.jit import kernel
 
-_GAP = 0.3  # cost of a gap, where a match earns 1 and a mismatch nothing
-_SHARED = 0.75  # of a cluster's bursts must share columns with another cluster for the two to be one phase
-_FILLED = 0.75  # the least score of a merged cluster
+_GAP = 0.3  # cost of a gap, where a match earns about 1 and a mismatch nothing
 
 
 class Stretch(NamedTuple):
@@ -43,7 +41,9 @@ def align(stretches: Sequence[Stretch], affinity: np.ndarray) -> Alignment:
 
 
 def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
-    copies = Counter(sequence.astype(np.int64).tobytes() for sequence in stretch.sequences if len(sequence))
+    seen = np.unique(np.concatenate(stretch.sequences))
+    alphabet, affinity = len(affinity), affinity[np.ix_(seen, seen)]
+    copies = Counter(np.searchsorted(seen, sequence).tobytes() for sequence in stretch.sequences if len(sequence))
     usual = np.median([len(key) for key in copies.elements()])
     labels = len(affinity)
     # Per column: the count of each label, what each label would earn, and the sequences that start and end there.
@@ -64,7 +64,9 @@ def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
         profile[columns[[0, -1]], [-2, -1]] += copies[key]
         aligned += copies[key]
     late, early = aligned - np.cumsum(profile[:, -2]), np.cumsum(profile[:, -1]) - profile[:, -1]
-    return Alignment(profile[:, :labels], len(stretch.sequences) - stretch.cut_start * late - stretch.cut_end * early)
+    counts = np.zeros((len(profile), alphabet))
+    counts[:, seen] = profile[:, :labels]
+    return Alignment(counts, len(stretch.sequences) - stretch.cut_start * late - stretch.cut_end * early)
 
 
 @kernel
@@ -107,29 +109,15 @@ def _trace(
     return width
 
 
+def match_weights(bursts: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """What matching each label earns: up to 4 for the longest bursts, which anchor the alignment, and least for noise."""
+    lengths = np.log10(np.maximum(times / np.maximum(bursts, 1), 1))
+    usual = lengths[1:] @ bursts[1:] / max(bursts[1:].sum(), 1)
+    return np.append(0.5, np.clip(1 + lengths[1:] - usual, 1, 4))
+
+
 def spmd_score(scores: np.ndarray, times: np.ndarray) -> float | None:
     """The clusters' scores weighted by their time. Noise, label 0, scores nothing; unseen clusters are left out."""
     scores = np.append(0, scores[1:])
     seen = ~np.isnan(scores)
     return float(scores[seen] @ times[seen] / times[seen].sum()) if times[seen].sum() else None
-
-
-def merge_phases(stretches: Sequence[Stretch], alike: np.ndarray) -> np.ndarray:
-    """For each label, the lowest label of its phase.
-
-    Clusters are one phase if they are `alike`, share their columns and together fill them: the same step of the
-    program, which some ranks run a little differently. Sequences of nothing else prove no order, and merge nothing.
-    """
-    counts, present = align(stretches, np.maximum(np.eye(len(alike)), 0.6 * alike))
-    bursts = counts.sum(axis=0)
-    shared = counts.T @ (counts > 0) >= _SHARED * np.maximum(bursts, 1)[:, None]
-    linked = (shared | shared.T) & alike
-    phase = np.arange(len(alike))
-    while not np.array_equal(phase, lowest := np.where(linked, phase, phase[:, None]).min(axis=1)):
-        phase = lowest
-    for leader in np.flatnonzero(np.bincount(phase) > 1):
-        members = np.flatnonzero(phase == leader)
-        merged = Alignment(counts[:, members].sum(axis=1, keepdims=True), present)
-        if not merged.scores()[0] >= _FILLED or bursts[members].sum() > 0.95 * bursts[1:].sum():
-            phase[members] = members
-    return phase

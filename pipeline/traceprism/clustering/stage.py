@@ -9,8 +9,8 @@ import numpy as np
 
 from traceprism.arrays import Columns, length
 from traceprism.bursts.activity import Activity
-from traceprism.clustering import defaults, labels, spmd
-from traceprism.clustering.automatic import alike_clusters, fit_automatic
+from traceprism.clustering import defaults, labels, phases, spmd
+from traceprism.clustering.automatic import fit_automatic
 from traceprism.clustering.definition import read_definition
 from traceprism.clustering.describe import Describer, measured, periods
 from traceprism.clustering.features import DURATION, INTERVAL, Space, durations
@@ -23,8 +23,7 @@ from traceprism.settings.clustering import ClusteringSettings
 from traceprism.store.store import Store
 
 MAX_DESCRIBED = 64  # the automatic method keeps no more clusters; plain DBSCAN labels any number
-_MAX_ALIGNED = 255
-_NEGLIGIBLE_TIME, _NEGLIGIBLE_BURSTS = 0.0005, 0.01  # an automatic cluster below both shares is noise
+_MAX_ALIGNED = 511
 
 
 def stage_inputs(settings: ClusteringSettings) -> Any:
@@ -51,7 +50,7 @@ def cluster_bursts(
     tally = label_bursts(activity.bursts, plan, folder)
     labels.write_index(folder, tally.parts, len(fitted.times) - 1, _plotted(tally.examples, space))
 
-    alignment = spmd.align(stretches, np.eye(min(len(fitted.times), _MAX_ALIGNED + 1)))
+    alignment = spmd.align(stretches, np.diag(spmd.match_weights(fitted.bursts, fitted.times)[: _MAX_ALIGNED + 1]))
     scores = alignment.scores()
     describer = Describer(plan, tally, activity.sites, np.unique(rank[activity.active_threads]), iteration_numbers)
     clustered_time = tally.totals[labels.NOISE :, 1].sum()
@@ -114,29 +113,20 @@ def _fit(
         return Fitted(space, _nowhere, np.zeros(1, np.int64), np.zeros(1), np.zeros(1), {"method": None}), []
     if _is_plain(settings):
         fitted = fit_plain(blocks, space, kept, settings.eps, settings.min_points)
-        return fitted, _relabel(read_stretches(activity, space, fitted.label, kept), _first(fitted, _MAX_ALIGNED))
+        return fitted, _relabel(read_stretches(activity, fitted, kept), fitted.first(_MAX_ALIGNED))
 
-    fitted = fit_automatic(blocks, space, kept, len(activity.active_threads))
-    fitted = fitted.regrouped(_first(fitted, _MAX_ALIGNED))[0]
-    stretches, found = read_stretches(activity, space, fitted.label, kept), len(fitted.times)
+    fitted = fit_automatic(blocks, space, kept)
+    fitted = fitted.regrouped(fitted.first(_MAX_ALIGNED))[0]
+    stretches = read_stretches(activity, fitted, kept)
     if settings.refine:
-        fitted, ids = fitted.regrouped(spmd.merge_phases(stretches, alike_clusters(fitted, kept)))
+        fitted, ids = phases.refine(fitted, stretches, kept, activity.sites)
         stretches = _relabel(stretches, ids)
-    fitted = replace(fitted, parameters=fitted.parameters | {"merged_by_alignment": found - len(fitted.times)})
-    matters = fitted.times >= _NEGLIGIBLE_TIME * fitted.times.sum()
-    matters |= fitted.bursts >= _NEGLIGIBLE_BURSTS * fitted.bursts.sum()
-    fitted, ids = fitted.regrouped(_first(fitted, MAX_DESCRIBED) * matters)
+    fitted, ids = fitted.regrouped(fitted.first(MAX_DESCRIBED) * phases.matters(fitted, len(activity.active_threads)))
     return fitted, _relabel(stretches, ids)
 
 
 def _nowhere(points: np.ndarray) -> np.ndarray:
     return np.full(len(points), -1)
-
-
-def _first(fitted: Fitted, count: int) -> np.ndarray:
-    """New ids that make noise of all but the first `count` clusters."""
-    ids = np.arange(len(fitted.times))
-    return ids * (ids <= count)
 
 
 def _relabel(stretches: list[spmd.Stretch], ids: np.ndarray) -> list[spmd.Stretch]:
