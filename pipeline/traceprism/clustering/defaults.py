@@ -32,7 +32,7 @@ def duration_filter(sample: Sample) -> int:
         highest = min(highest, _OVERHEAD_NS)
     candidates = highest * 2 ** -np.linspace(0, 2, 9)
     crowding = [counts[(duration > limit / 1.2) & (duration < limit * 1.2)].sum() for limit in candidates]
-    return int(candidates[np.argmin(crowding)])
+    return int(candidates[np.argmax(np.array(crowding) <= 2 * min(crowding))])
 
 
 def rate_limits(sample: Sample, counters: Sequence[str]) -> dict[str, float]:

@@ -42,7 +42,7 @@ class GridDBSCAN(ClusterMixin, BaseEstimator):
         points = _points(self, X)
         blocks = [points[start : start + _BLOCK_ROWS] for start in range(0, len(points), _BLOCK_ROWS)]
         try:
-            cells = grid.Grid.over(*grid.bounds(points), self.eps, self.min_samples)
+            cells = grid.Grid.over(grid.bounds(points), self.eps, self.min_samples)
             clusters = dbscan_graph([partial(np.asarray, block) for block in blocks], cells)
             labels, core = zip(*compute("DBSCAN", map_tasks(_label, blocks, clusters)), strict=True)
             self.labels_, self.core_mask_ = np.concatenate(labels), np.concatenate(core)
@@ -64,7 +64,7 @@ class AutoDBSCAN(ClusterMixin, BaseEstimator):
     split; by default a thousandth of the widest feature's standard deviation. Where a grid is useless, the sample's
     modes are the clusters.
 
-    Attributes: `labels_` (-1 is noise), `eps_`, `min_samples_` and `fscm_` (whether eps applies after FSCM).
+    Attributes: `labels_` (-1 is noise), `eps_`, `min_samples_` (in the sample) and `fscm_` (whether eps applies after FSCM).
     """
 
     def __init__(self, *, resolution: float | None = None, fscm: bool = True, random_state: int = 0) -> None:
@@ -80,13 +80,11 @@ class AutoDBSCAN(ClusterMixin, BaseEstimator):
         resolution = self.resolution or 1e-3 * sample.std(axis=0).max() or 1.0
         tuned = tuner.tune(sample, resolution=resolution, curvature=self.fscm, seed=self.random_state)
         try:
-            min_points = tuned.min_points * len(points) / len(sample)
-            labels = grid.dbscan(tuned.space(points), tuned.eps, min_points)
-            labels = tuner.complete(labels, points, np.ones(len(points)), tuned.modes)
+            labels, self.eps_, _ = tuner.cluster(points, np.full(len(points), len(sample) / len(points)), tuned)
         except grid.GridUseless:
-            labels = tuned.modes.label(points)
+            labels, self.eps_ = tuned.modes.label(points), tuned.eps
         self.labels_ = np.unique(np.append(-1, labels), return_inverse=True)[1][1:] - 1
-        self.eps_, self.min_samples_, self.fscm_ = tuned.eps, tuned.min_points, tuned.curvature is not None
+        self.min_samples_, self.fscm_ = tuned.min_points, tuned.curvature is not None
         return self
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import Columns, factorize
+from traceprism.arrays import Columns
 from traceprism.clustering.labels import DURATION_FILTERED, MISSING_DATA, NOISE, RANGE_FILTERED
+from traceprism.clustering.lookup import Lookup
 
 DURATION = "duration"  # usable wherever a counter's name is
 INTERVAL = ("thread", "begin_ns", "end_ns")
@@ -82,11 +84,14 @@ class Space:
     def columns(self) -> list[str]:
         return ["begin_ns", "end_ns", *self.counters, *(SITES if self.contexts is not None else ())]
 
+    @cached_property
+    def _context_numbers(self) -> Lookup:
+        return Lookup.of(np.asarray(self.contexts))
+
     def screen(self, bursts: Columns) -> Screened:
         duration = durations(bursts)
-        rows = np.flatnonzero(duration >= self.min_duration)
-        labels = np.full(len(duration), DURATION_FILTERED, np.int32)
-        labels[rows] = NOISE
+        rows = np.flatnonzero(enough := duration >= self.min_duration)
+        labels = np.where(enough, np.int32(NOISE), np.int32(DURATION_FILTERED))
         long = {name: bursts[name].take(rows) for name in self.counters} | {DURATION: duration.take(rows)}
         values = [feature.raw(long) for feature in self.features]
         outside, missing = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
@@ -108,11 +113,7 @@ class Space:
         for axis, (feature, raw) in enumerate(zip(self.features, values, strict=True)):
             points[:, axis] = feature.transform(raw)
         if self.contexts is not None:
-            keys = context_keys(bursts).take(rows)
-            codes, first = factorize(keys)
-            places = np.searchsorted(self.contexts, keys[first])
-            known = np.append(self.contexts, 0)[places] == keys[first]
-            points[:, -1] = (2 * APART * np.where(known, places, len(self.contexts))).take(codes)
+            np.multiply(self._context_numbers(context_keys(bursts).take(rows)), 2 * APART, out=points[:, -1])
         if self.bounds is not None:
             low, high = self.bounds
             points = (points - low) / np.where(high > low, high - low, 1) * [f.factor for f in self.features]

@@ -19,6 +19,7 @@ import numpy as np
 
 from traceprism.arrays import factorize, offsets
 from traceprism.clustering import grid_kernels as kernels
+from traceprism.clustering.lookup import Lookup
 
 MAX_DIMENSIONS = 3  # a cell has 21 neighbours in two dimensions, 117 in three and over 600 in four
 MAX_HELD = 1 << 21  # cells, sparse points or witnesses in one task
@@ -44,7 +45,8 @@ class Grid:
     strides: np.ndarray
 
     @classmethod
-    def over(cls, low: np.ndarray, high: np.ndarray, eps: float, min_points: float) -> "Grid":
+    def over(cls, limits: np.ndarray, eps: float, min_points: float) -> "Grid":
+        low, high = limits
         if len(low) > MAX_DIMENSIONS:
             raise GridUseless(f"{len(low)} features are too many for a grid")
         side = eps / np.sqrt(len(low)) * (1 - 1e-6)  # rounding must not put points further than eps in one cell
@@ -61,11 +63,14 @@ class Grid:
         gaps = np.square(np.maximum(np.abs(moves) - 1, 0) * self.side).sum(axis=1)
         return moves[gaps <= self.eps**2] @ self.strides
 
-    def cells_of(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct cell keys, each point's position among them, and a point of each."""
+    def keys(self, points: np.ndarray) -> np.ndarray:
         keys = np.empty(len(points), np.int64)
         kernels.cell_keys(points, self.low, self.side, self.strides, keys)
-        codes, first = factorize(keys)
+        return keys
+
+    def cells_of(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct cell keys, each point's position among them, and a point of each."""
+        codes, first = factorize(keys := self.keys(points))
         return keys[first], codes, first
 
 
@@ -108,12 +113,12 @@ class CellIndex:
 
     grid: Grid
     keys: np.ndarray
+    lookup: Lookup
     starts: np.ndarray
     sparse: np.ndarray
 
     def locate(self, points: np.ndarray) -> np.ndarray:
-        keys, codes, _ = self.grid.cells_of(points)
-        return np.searchsorted(self.keys, keys).take(codes)
+        return self.lookup(self.grid.keys(points))
 
     def by_cell(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The order that groups points by cell, and where each cell starts in it."""
@@ -134,7 +139,7 @@ class Plan:
 def plan(cells: Cells, grid: Grid) -> Plan:
     order = np.argsort(cells.keys)
     keys, extremes, dense = cells.keys[order], cells.extremes[order], cells.weights[order] >= grid.min_points
-    index = CellIndex(grid, keys, np.empty(0), cells.sparse)
+    index = CellIndex(grid, keys, Lookup.of(keys), np.empty(0), cells.sparse)
     order, starts = index.by_cell(cells.sparse)
     index = replace(index, starts=starts, sparse=cells.sparse[order])
 
@@ -142,8 +147,8 @@ def plan(cells: Cells, grid: Grid) -> Plan:
     low, high = (np.diagonal(half, axis1=1, axis2=2) for half in np.split(extremes, 2, axis=1))
     links = []
     for direction, step in enumerate(grid.steps):
-        other = np.minimum(np.searchsorted(keys, keys + step), len(keys) - 1)
-        one = np.flatnonzero(keys[other] == keys + step)
+        other = index.lookup(keys + step)
+        one = np.flatnonzero(other < len(keys))
         other = other[one]
         gaps = np.maximum(np.maximum(low[one] - high[other], low[other] - high[one]), 0)
         near = np.square(gaps).sum(axis=1) <= grid.eps**2
@@ -231,9 +236,7 @@ def resolve(plan: Plan, found: Probe) -> GridClusters:
     kernels.join_cells(plan.undecided, starts, found.witnesses[order], grid.eps**2, parent)
     home = np.repeat(np.arange(len(parent)), np.diff(index.starts))
     query, direction = np.nonzero(found.touches & core[:, None])
-    touched = np.column_stack(
-        [home[query], np.searchsorted(index.keys, index.keys[home[query]] - grid.steps[direction])]
-    )
+    touched = np.column_stack([home[query], index.lookup(index.keys[home[query]] - grid.steps[direction])])
     kernels.join_cells(touched, np.arange(len(parent) + 1), plan.extremes[:, 0].copy(), np.inf, parent)
 
     has_core = plan.dense.copy()
@@ -248,6 +251,6 @@ def dbscan(points: np.ndarray, eps: float, min_points: float, weights: np.ndarra
     """The labels of one block of points."""
     if not len(points):
         return np.empty(0, np.int32)
-    grid = Grid.over(*bounds(points), eps, min_points)
+    grid = Grid.over(bounds(points), eps, min_points)
     planned = plan(summarise(grid, points, weights), grid)
     return resolve(planned, probe(planned, points, weights)).label(points)

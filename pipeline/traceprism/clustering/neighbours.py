@@ -61,26 +61,33 @@ class Ordering(NamedTuple):
 def order_points(points: np.ndarray, core_radii: np.ndarray) -> Ordering:
     """O(n^2) time, O(n) memory."""
     ordering = Ordering(np.arange(len(points)), np.zeros(len(points), np.int64), np.full(len(points), np.inf))
-    _grow_tree(np.vstack([points.T, np.square(core_radii)]).copy(), *ordering)
+    _grow_tree(np.vstack([points.T, np.square(core_radii)]).copy(), np.empty(len(points)), *ordering)
     return ordering._replace(levels=np.sqrt(ordering.levels))
 
 
 @kernel
-def _grow_tree(columns: np.ndarray, rows: np.ndarray, parents: np.ndarray, levels: np.ndarray) -> None:
+def _grow_tree(
+    columns: np.ndarray, squares: np.ndarray, rows: np.ndarray, parents: np.ndarray, levels: np.ndarray
+) -> None:
     """`columns` has a row per axis and then the squared core radii. Points are swapped forward as they join."""
     core = len(columns) - 1
     for last in range(len(rows) - 1):
-        best = last + 1
-        for point in range(last + 1, len(rows)):
-            square = 0.0
-            for axis in range(core):
-                square += (columns[axis, point] - columns[axis, last]) ** 2
+        for slot in range(len(rows)):
+            squares[slot] = 0.0
+        for axis in range(core):
+            here = columns[axis, last]
+            for point in range(np.uint64(last + 1), np.uint64(len(rows))):  # unsigned, so that the loop vectorises
+                squares[point] += (columns[axis, point] - here) ** 2
+        radius, row = columns[core, last], rows[last]
+        for point in range(np.uint64(last + 1), np.uint64(len(rows))):
             # Core radii tie many edges; the small term prefers the shortest of them.
-            level = max(square, columns[core, point], columns[core, last]) + 1e-9 * square
-            if level < levels[point]:
-                levels[point], parents[point] = level, rows[last]
-            if levels[point] < levels[best]:
-                best = point
+            level = max(squares[point], columns[core, point], radius) + 1e-9 * squares[point]
+            parents[point] = row if level < levels[point] else parents[point]
+            levels[point] = min(level, levels[point])
+        best, lowest = last + 1, np.inf
+        for other in range(last + 1, len(rows)):
+            if levels[other] < lowest:
+                best, lowest = other, levels[other]
         joins = last + 1
         rows[joins], rows[best] = rows[best], rows[joins]
         parents[joins], parents[best] = parents[best], parents[joins]

@@ -26,7 +26,7 @@ def alike_clusters(fitted: Fitted, kept: Sample, sites: Mapping[int, Site]) -> n
     ids = fitted.label(points)
     weights = np.maximum(np.bincount(ids, bursts, count), 1)
     centres = np.column_stack([np.bincount(ids, bursts * axis, count) / weights for axis in points.T])
-    distances = np.abs(centres[:, None] - centres)[..., : len(space.features)].max(axis=2)
+    distances = np.max([np.abs(axis[:, None] - axis) for axis in centres.T[: len(space.features)]], axis=0)
     alike = np.where(distances <= _ALIKE, 1 - 0.5 * distances / _ALIKE, 0)
     if space.contexts is not None:
         keys, rows = np.unique(context_keys(kept.bursts), return_index=True)
@@ -56,18 +56,19 @@ def merge_phases(stretches: Sequence[spmd.Stretch], alike: np.ndarray, weights: 
     bursts, phase = counts.sum(axis=0), np.arange(len(alike))
     threads = zip(*(stretch.sequences for stretch in stretches), strict=True)
     by_thread = np.array([np.bincount(np.concatenate(parts), minlength=len(alike)) for parts in threads])
-    free = bursts > 0
+    free, occurs = bursts > 0, np.ascontiguousarray((counts > 0).T)
     for leader in np.flatnonzero(free)[:, None]:
         if not free[leader]:
             continue
         members = leader
         while True:
-            inside = counts[counts[:, members].any(axis=1)].sum(axis=0)
+            inside = counts[occurs[members].any(axis=0)].sum(axis=0)
             joining = free & alike[members].any(axis=0) & (inside >= _SHARED * bursts)
             if len(grown := np.union1d(members, np.flatnonzero(joining))) == len(members):
                 break
             members = grown
-        score = spmd.Alignment(counts[:, members].sum(axis=1, keepdims=True), present).scores()[0]
+        columns = occurs[members].any(axis=0)
+        score = (counts[columns][:, members].sum(axis=1) / present[columns]).mean()
         chance = bursts[members].sum() / bursts.sum()
         separate = by_thread[:, members].max(axis=1).sum() >= 0.8 * bursts[members].sum()
         if score >= _FILLED and (score >= 0.55 + chance / 2 or separate):

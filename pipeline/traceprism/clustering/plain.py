@@ -32,7 +32,7 @@ def fit_plain(blocks: Sequence[Table], space: Space, kept: Sample, eps: float | 
     parameters |= {"eps": eps, "min_points": min_points, "fscm": False}
     try:
         factors = np.array([feature.factor for feature in space.features])
-        grid = Grid.over(0 * factors, factors, eps, min_points)
+        grid = Grid.over(np.outer([0, 1], factors), eps, min_points)
         clusters = compute("DBSCAN", dbscan_graph([partial(_points, block, space) for block in blocks], grid))
     except GridUseless as reason:
         kept = kept.subset(np.arange(len(kept.counts)), _SAMPLE)

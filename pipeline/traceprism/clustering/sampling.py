@@ -29,7 +29,7 @@ def draws(thread: np.ndarray, begin_ns: np.ndarray) -> np.ndarray:
 @kernel
 def _draw(thread: np.ndarray, begin_ns: np.ndarray, uniform: np.ndarray) -> None:
     for row in range(len(thread)):
-        uniform[row] = (mix(begin_ns[row], np.int64(thread[row]) << 32) & ((1 << 53) - 1)) * 2.0**-53
+        uniform[row] = (mix(begin_ns[row], thread[row] * (1 << 32)) & ((1 << 53) - 1)) * 2.0**-53
 
 
 @dataclass(frozen=True)

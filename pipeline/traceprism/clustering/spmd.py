@@ -13,6 +13,7 @@ import numpy as np
 
 from traceprism.jit import kernel
 
+_ROOM = 256  # columns to begin with
 _GAP = 0.3  # cost of a gap, where a match earns about 1 and a mismatch nothing
 
 
@@ -45,28 +46,35 @@ def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
     alphabet, affinity = len(affinity), affinity[np.ix_(seen, seen)]
     copies = Counter(np.searchsorted(seen, sequence).tobytes() for sequence in stretch.sequences if len(sequence))
     usual = np.median([len(key) for key in copies.elements()])
-    labels = len(affinity)
-    # Per column: the count of each label, what each label would earn, and the sequences that start and end there.
-    profile, aligned = np.zeros((0, 2 * labels + 2)), 0
+    # A column keeps its number as others are inserted; `order` lists the numbers from left to right.
+    order, placed = np.empty(0, np.int64), []
+    earnings, filled = np.zeros((_ROOM, len(affinity))), np.zeros(_ROOM)
+    aligned = 0
     for key in sorted(copies, key=lambda key: (-copies[key], abs(len(key) - usual), key)):
-        sequence = np.frombuffer(key, np.int64).copy()
-        columns, old = np.empty(len(sequence), np.int64), np.empty(len(profile), np.int64)
-        earnings = np.ascontiguousarray(profile[:, labels:-2].T) / max(aligned, 1)
-        skip = _GAP * profile[:, :labels].sum(axis=1) / max(aligned, 1)
-        moves = np.empty((len(sequence) + 1, len(profile) + 1), np.int8)
-        width = _trace(sequence, earnings, skip, np.empty(len(profile) + 1), moves, columns, old)
-        if width > len(profile):
-            profile, narrower = np.zeros((width, profile.shape[1])), profile
-            profile[width - old] = narrower
-        columns = width - columns
-        profile[columns, sequence] += copies[key]
-        profile[columns, labels:-2] += copies[key] * affinity[sequence]
-        profile[columns[[0, -1]], [-2, -1]] += copies[key]
+        sequence = np.frombuffer(key, np.int64)
+        places, old = np.empty(len(sequence), np.int64), np.empty(len(order), np.int64)
+        symbols, codes = np.unique(sequence, return_inverse=True)
+        gains = np.ascontiguousarray(earnings.take(order, axis=0).take(symbols, axis=1).T) / max(aligned, 1)
+        skip = _GAP * filled[order] / max(aligned, 1)
+        moves = np.empty((len(sequence) + 1, len(order) + 1), np.int8)
+        width = _trace(codes, gains, skip, np.empty(len(order) + 1), moves, places, old)
+        if width > len(filled):
+            earnings, filled = np.pad(earnings, ((0, width), (0, 0))), np.pad(filled, (0, width))
+        wider = np.full(width, -1)
+        wider[width - old] = order
+        wider[wider < 0] = np.arange(len(order), width)
+        order, columns = wider, wider[width - places]
+        earnings[columns] += copies[key] * affinity[sequence]
+        filled[columns] += copies[key]
+        placed.append((columns, seen[sequence], copies[key]))
         aligned += copies[key]
-    late, early = aligned - np.cumsum(profile[:, -2]), np.cumsum(profile[:, -1]) - profile[:, -1]
-    counts = np.zeros((len(profile), alphabet))
-    counts[:, seen] = profile[:, :labels]
-    return Alignment(counts, len(stretch.sequences) - stretch.cut_start * late - stretch.cut_end * early)
+
+    counts, absent, place = np.zeros((len(order), alphabet)), np.zeros(len(order)), np.argsort(order)
+    for columns, labels, repeats in placed:
+        counts[place[columns], labels] += repeats
+        absent[: place[columns[0]]] += repeats * stretch.cut_start
+        absent[place[columns[-1]] + 1 :] += repeats * stretch.cut_end
+    return Alignment(counts, len(stretch.sequences) - absent)
 
 
 @kernel
@@ -88,12 +96,9 @@ def _trace(
         symbol, diagonal = sequence[place], best[0]
         best[0] = left = diagonal - _GAP
         for column in range(len(skip)):
-            matched, skipped, inserted = (
-                diagonal + earnings[symbol, column],
-                left - skip[column],
-                best[column + 1] - _GAP,
-            )
-            diagonal, left = best[column + 1], max(max(matched, inserted), skipped)
+            matched, skipped = diagonal + earnings[symbol, column], left - skip[column]
+            diagonal = best[column + 1]
+            left = max(max(matched, diagonal - _GAP), skipped)
             best[column + 1] = left
             moves[place + 1, column + 1] = 0 if left == matched else 1 if left == skipped else 2
     place, column, width = len(sequence), len(skip), 0
@@ -110,7 +115,7 @@ def _trace(
 
 
 def match_weights(bursts: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """What matching each label earns: up to 4 for the longest bursts, which anchor the alignment, and least for noise."""
+    """What a match of each label earns: least for noise, up to 4 for long bursts, which anchor the alignment."""
     lengths = np.log10(np.maximum(times / np.maximum(bursts, 1), 1))
     usual = lengths[1:] @ bursts[1:] / max(bursts[1:].sum(), 1)
     return np.append(0.5, np.clip(1 + lengths[1:] - usual, 1, 4))

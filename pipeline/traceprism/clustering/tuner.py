@@ -1,16 +1,19 @@
 """DBSCAN's parameters from a sample, without labels, and the refinement that completes its clusters."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from traceprism.clustering.fscm import CurvatureMap, fit_curvature
+from traceprism.clustering.grid import dbscan
 from traceprism.clustering.modes import SCALES, Modes, find_modes
 from traceprism.clustering.neighbours import Ordering, nearest, order_points
 
 SAMPLE = 2048  # tuning is quadratic in it
 _MIN_POINTS = (4, 8, 16)
 _SAFETY = 1.25  # eps stays this far below the first merge of two modes: the whole data fill gaps that a sample leaves
+_RETREAT, _ATTEMPTS = 0.7, 6
 _CURVATURE_GAIN = 0.02  # of agreement, for FSCM to be used
 
 
@@ -70,15 +73,35 @@ def _fit(ordering: Ordering, min_points: int, modes: Modes, resolution: float, a
     return Tuning(float(eps), min_points, float(largest.sum() / members.sum()), modes)
 
 
-def complete(labels: np.ndarray, points: np.ndarray, weights: np.ndarray, modes: Modes) -> np.ndarray:
-    """Merge the DBSCAN clusters that lie in one mode, and give each mode the noise within its reach.
+class Clustered(NamedTuple):
+    labels: np.ndarray  # not consecutive; -1 is noise
+    eps: float
+    dbscan_clusters: int
 
-    No cluster is split. One that the sample missed keeps a label of its own.
+
+def cluster(points: np.ndarray, weights: np.ndarray, tuned: Tuning) -> Clustered:
+    """DBSCAN on all points, refined by the sample's modes. `weights` are what the points would weigh in the sample.
+
+    Should points that the sample missed bridge two modes, eps is lowered. Then the clusters that lie in one mode are
+    merged, and each mode takes the noise within its reach. A cluster that the sample missed keeps a label of its own.
     """
-    mode, clustered, choices = modes.label(points), labels >= 0, len(modes.peaks) + 1
-    pairs, inverse = np.unique((labels.astype(np.int64) * choices + mode + 1)[clustered], return_inverse=True)
-    by_votes = pairs[np.argsort(np.bincount(inverse, weights[clustered]), kind="stable")]
-    winner = np.full(labels.max(initial=-1) + 2, -1)
-    np.put(winner, by_votes // choices, by_votes % choices - 1)  # the last write, the most votes, stays
-    winner = np.where(winner >= 0, winner, choices + np.arange(len(winner)))
-    return np.where(clustered, winner[labels], mode)
+    mode, moved, modes = tuned.modes.label(points), tuned.space(points), len(tuned.modes.peaks)
+    for eps in tuned.eps * _RETREAT ** np.arange(_ATTEMPTS):
+        labels = dbscan(moved, eps, tuned.min_points, weights)
+        homes = _heaviest(mode, labels, weights)
+        if np.bincount(homes[homes >= 0]).max(initial=0) <= 1:
+            break
+    winners = _heaviest(labels, mode, weights)
+    winners = np.where(winners >= 0, winners, modes + np.arange(len(winners)))
+    return Clustered(np.where(labels >= 0, np.append(winners, -1)[labels], mode), float(eps), len(winners))
+
+
+def _heaviest(groups: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each group from 0, the value (from -1) that holds most of its weight."""
+    inside, choices = groups >= 0, int(values.max()) + 2
+    pairs, inverse = np.unique((groups.astype(np.int64) * choices + values + 1)[inside], return_inverse=True)
+    pairs = pairs[np.argsort(-np.bincount(inverse, weights[inside]), kind="stable")]
+    seen, first = np.unique(pairs // choices, return_index=True)
+    heaviest = np.full(groups.max() + 1, -1)
+    heaviest[seen] = pairs[first] % choices - 1
+    return heaviest
