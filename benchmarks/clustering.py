@@ -68,9 +68,8 @@ def cluster_points(tool: str, count: int) -> dict[str, Any]:
 def compare_points(count: int) -> None:
     ours, theirs = (in_new_process(cluster_points, tool, count) for tool in ("traceprism", "dbscan"))
     print("traceprism", json.dumps(ours), "\ndbscan    ", json.dumps(theirs))
-    print(
-        f"{theirs['wall_s'] / ours['wall_s']:.1f} times as fast, {ours['peak_mb'] / theirs['peak_mb']:.2f} of the memory"
-    )
+    speed, memory = theirs["wall_s"] / ours["wall_s"], ours["peak_mb"] / theirs["peak_mb"]
+    print(f"{speed:.1f} times as fast, in {memory:.2f} of the memory")
     if any(ours[key] != theirs[key] for key in ("clusters", "core", "noise")):
         raise SystemExit("the two disagree")
 

@@ -217,3 +217,21 @@ def test_the_stage_does_not_import_scikit_learn():
         "import sys, traceprism.clustering.stage; sys.exit('sklearn' in sys.modules or 'scipy.spatial' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_bursts_that_the_first_sample_misses_are_still_clustered(tmp_path, rng, monkeypatch):
+    monkeypatch.setattr(sampling, "SIZE", 8)
+    duration = np.full((4, 500), 10**6)
+    duration[:, 250] = 3 * 10**6
+    summary, _ = Run(write_bursts(tmp_path, duration), tmp_path).cluster(min_duration="2ms")
+    assert [cluster["bursts"] for cluster in summary["clusters"]] == [4]
+
+
+def test_worker_processes_give_the_same_answer(tmp_path, rng):
+    distributed = pytest.importorskip("distributed")
+    run, cases = Run(uneven(tmp_path, rng)[0], tmp_path), [{}, {"eps": 0.01, "min_points": 8}]
+    expected = [run.cluster(**settings)[0] for settings in cases]
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options) as workers, distributed.Client(workers):
+        assert_close([run.cluster(**settings)[0] for settings in cases], expected)

@@ -64,7 +64,8 @@ class AutoDBSCAN(ClusterMixin, BaseEstimator):
     split; by default a thousandth of the widest feature's standard deviation. Where a grid is useless, the sample's
     modes are the clusters.
 
-    Attributes: `labels_` (-1 is noise), `eps_`, `min_samples_` (in the sample) and `fscm_` (whether eps applies after FSCM).
+    Attributes: `labels_` (-1 is noise), `eps_`, `min_samples_` (in the sample) and `fscm_` (whether eps applies
+    after FSCM).
     """
 
     def __init__(self, *, resolution: float | None = None, fscm: bool = True, random_state: int = 0) -> None:

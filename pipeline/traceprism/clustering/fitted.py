@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
 from traceprism.clustering.features import Space, durations
-from traceprism.runtime.graph import compute, map_tasks, reduce_tree
+from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
 from traceprism.store.tables import Table
 
 Finder = Callable[[np.ndarray], np.ndarray]  # points to positions in a table of clusters; -1 is its last entry
@@ -40,15 +41,24 @@ class Fitted:
         return replace(self, ids=new[groups][self.ids], bursts=bursts[order], times=times[order]), new[groups]
 
 
+def shared(value: Any) -> Delayed:
+    """A large constant as one node of the graph, so that it travels once to each worker and not once to each task."""
+    return task(_identity, value=value)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
 def fit_by_pass(blocks: Sequence[Table], space: Space, find: Finder, count: int, parameters: dict[str, Any]) -> Fitted:
     """Number by falling time the `count` clusters that `find` tells apart."""
-    graph = reduce_tree(sum, map_tasks(_totals, blocks, space=space, find=find, count=count))
+    graph = reduce_tree(sum, map_tasks(_totals, blocks, shared(find), space=space, count=count))
     bursts, times = compute("ranking clusters", graph)
     ids = np.append(np.arange(1, count + 1), 0)
     return Fitted(space, find, ids, bursts, times, parameters).regrouped(np.arange(count + 1))[0]
 
 
-def _totals(block: Table, *, space: Space, find: Finder, count: int) -> np.ndarray:
+def _totals(block: Table, find: Finder, *, space: Space, count: int) -> np.ndarray:
     totals = np.zeros((2, count + 1))
     for bursts in block.scan(space.columns):
         _, rows, points = space.screen(bursts)

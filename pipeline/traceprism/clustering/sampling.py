@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from traceprism.arrays import Columns, concat, length, mix, take
-from traceprism.clustering.features import DURATION, durations
+from traceprism.clustering.features import DURATION, Space, durations
 from traceprism.jit import kernel
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.tables import Table
@@ -58,15 +58,18 @@ class Sample:
         return Sample(take(self.bursts, rows[:most]), float(threshold))
 
 
-def sample_bursts(blocks: Sequence[Table]) -> Sample:
-    sample = compute("sampling bursts", reduce_tree(_merge, map_tasks(_sample, blocks)))
+def sample_bursts(blocks: Sequence[Table], space: Space | None = None) -> Sample:
+    """A sample of all bursts, or of those that `space` lets through."""
+    sample = compute("sampling bursts", reduce_tree(_merge, map_tasks(_sample, blocks, space=space)))
     return sample.subset(np.argsort(sample.bursts[_PRIORITY]))
 
 
-def _sample(block: Table) -> Sample:
+def _sample(block: Table, *, space: Space | None) -> Sample:
     parts, held = [Sample(block.layout.empty() | {DURATION: np.empty(0, np.int64), _PRIORITY: np.empty(0)})], 0
     for bursts in block.scan():
         bursts[DURATION] = durations(bursts)
+        if space:
+            bursts = take(bursts, space.screen(bursts).rows)
         priority = draws(bursts["thread"], bursts["begin_ns"])
         bursts[_PRIORITY] = np.divide(np.square(priority, out=priority), bursts[DURATION], out=priority)
         parts.append(_lowest(bursts, min(part.threshold for part in parts)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from traceprism.arrays import Columns, concat, length, take
 from traceprism.bursts.activity import Activity
-from traceprism.clustering.fitted import Fitted
+from traceprism.clustering.fitted import Fitted, shared
 from traceprism.clustering.sampling import Sample, draws, weighted_quantile
 from traceprism.clustering.spmd import Stretch
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
@@ -27,9 +27,9 @@ def read_stretches(activity: Activity, fitted: Fitted, kept: Sample) -> list[Str
     threads = np.flatnonzero(activity.thread_totals["bursts"]).astype(np.int32)
     windows = _windows(kept, len(threads))
     threads = np.sort(threads[np.argsort(draws(threads, np.zeros(len(threads), np.int64)))[:MAX_THREADS]])
-    constants = {"fitted": fitted, "threads": threads}
+    context = shared((fitted, threads))
     graph = [
-        reduce_tree(_merge, map_tasks(_read, activity.bursts.within(window).split(), window=window, **constants))
+        reduce_tree(_merge, map_tasks(_read, activity.bursts.within(window).split(), context, window=window))
         for window in windows
     ]
     found = compute("aligning ranks", graph)
@@ -50,7 +50,8 @@ def _windows(kept: Sample, threads: int) -> list[Window]:
     return [replace(windows[0], begin=0), *windows[1:-1], replace(windows[-1], end=EVERYTHING.end)]
 
 
-def _read(block: Table, *, window: Window, fitted: Fitted, threads: np.ndarray) -> Columns:
+def _read(block: Table, context: tuple[Fitted, np.ndarray], *, window: Window) -> Columns:
+    fitted, threads = context
     found = block.layout.empty(["thread", "begin_ns"]) | {"label": np.empty(0, np.int64)}
     for bursts in block.scan(["thread", *fitted.space.columns], window):
         bursts = take(bursts, (bursts["begin_ns"] >= window.begin) & np.isin(bursts["thread"], threads))

@@ -9,7 +9,7 @@ import numpy as np
 
 from traceprism.arrays import Columns, length
 from traceprism.bursts.activity import Activity
-from traceprism.clustering import defaults, labels, phases, spmd
+from traceprism.clustering import defaults, labels, phases, spmd, tuner
 from traceprism.clustering.automatic import fit_automatic
 from traceprism.clustering.definition import read_definition
 from traceprism.clustering.describe import Describer, measured, periods
@@ -22,7 +22,6 @@ from traceprism.clustering.tally import ABSURD, LABEL, MEASURED, Tally, TallyPla
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.store.store import Store
 
-MAX_DESCRIBED = 64  # the automatic method keeps no more clusters; plain DBSCAN labels any number
 _MAX_ALIGNED = 511
 
 
@@ -41,8 +40,12 @@ def cluster_bursts(
     sample = sample_bursts(activity.bursts.split())
     space, settings, choices = _choose_space(store, activity, sample, settings)
     kept = sample.subset(space.screen(sample.bursts).rows)
+    if length(kept.bursts) < tuner.SAMPLE and kept.threshold < np.inf:  # the filters leave too little of the sample
+        kept = sample_bursts(activity.bursts.split(), space)
+    if choices["features_chosen"] == "default" and not space.counters and not _is_plain(settings):
+        space = replace(space, contexts=defaults.main_contexts(kept))
     fitted, stretches = _fit(activity, space, kept, settings)
-    described = min(len(fitted.times) - 1, MAX_DESCRIBED)
+    described = min(len(fitted.times) - 1, _most_described(activity))
 
     edges, iteration_numbers = periods(iteration_edges)
     rank = np.array(store.threads["rank"], np.int64)
@@ -59,6 +62,7 @@ def cluster_bursts(
         "noise_time_share": tally.totals[labels.NOISE, 1] / clustered_time if clustered_time else None,
         "clustered_time_share": clustered_time / tally.totals[:, 1].sum() if activity.bursts.rows else None,
         "cluster_count": len(fitted.times) - 1,
+        "features": [feature.name for feature in space.features] + ["call_context"] * (space.contexts is not None),
         **choices,
         "parameters": fitted.parameters,
         "aligned": {"threads": len(stretches[0].sequences) if stretches else 0, "bursts": int(alignment.counts.sum())},
@@ -66,6 +70,11 @@ def cluster_bursts(
         "clusters": [describer.cluster(k) | {"spmd_score": measured(scores[k])} for k in range(1, described + 1)],
     }
     return json.loads(json.dumps(summary, allow_nan=False))  # NumPy's floats become Python's
+
+
+def _most_described(activity: Activity) -> int:
+    """Per-rank totals have a budget. The automatic method keeps no more clusters; plain DBSCAN labels any number."""
+    return min(max((1 << 22) // max(len(activity.active_threads), 1), 64), 256)
 
 
 def _is_plain(settings: ClusteringSettings) -> bool:
@@ -92,10 +101,7 @@ def _choose_space(
         space, origin = replace(space, features=defaults.named_features(known, settings.features)), "given"
     elif settings.features == "select" and selection and selection["selected"]:
         space, origin = replace(space, features=defaults.named_features(known, selection["selected"])), "selected"
-    if origin == "default" and not space.counters and not _is_plain(settings):
-        space = replace(space, contexts=defaults.main_contexts(sample.subset(space.screen(sample.bursts).rows)))
     choices = {
-        "features": [feature.name for feature in space.features] + ["call_context"] * (space.contexts is not None),
         "features_chosen": origin,
         "feature_selection": selection,
         "min_duration_ns": min_duration,
@@ -121,7 +127,8 @@ def _fit(
     if settings.refine:
         fitted, ids = phases.refine(fitted, stretches, kept, activity.sites)
         stretches = _relabel(stretches, ids)
-    fitted, ids = fitted.regrouped(fitted.first(MAX_DESCRIBED) * phases.matters(fitted, len(activity.active_threads)))
+    matters = phases.matters(fitted, len(activity.active_threads))
+    fitted, ids = fitted.regrouped(fitted.first(_most_described(activity)) * matters)
     return fitted, _relabel(stretches, ids)
 
 

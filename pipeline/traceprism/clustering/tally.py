@@ -8,7 +8,7 @@ import numpy as np
 
 from traceprism.arrays import Columns, concat, take
 from traceprism.clustering.features import DURATION, READING_SLACK_NS, durations
-from traceprism.clustering.fitted import Fitted
+from traceprism.clustering.fitted import Fitted, shared
 from traceprism.clustering.labels import LABELS, NOISE
 from traceprism.clustering.sampling import draws
 from traceprism.jit import kernel
@@ -49,13 +49,13 @@ class TallyPlan:
 def label_bursts(bursts: Table, plan: TallyPlan, folder: Path) -> Tally:
     cells = (int(plan.rank.max(initial=0)) + 1) * (NOISE + plan.described)
     blocks = bursts.split(max(1 << 18, 2 * cells))  # a task's per-rank totals must not outweigh its bursts
-    graph = reduce_tree(_merge, map_tasks(_tally, enumerate(blocks), plan=plan, folder=folder), fan_in=4)
+    graph = reduce_tree(_merge, map_tasks(_tally, enumerate(blocks), shared(plan), folder=folder), fan_in=4)
     tally = compute("labelling bursts", graph)
     order = np.lexsort((tally.examples["thread"], tally.examples["begin_ns"]))
     return replace(tally, examples=take(tally.examples, order))
 
 
-def _tally(job: tuple[int, Table], *, plan: TallyPlan, folder: Path) -> Tally:
+def _tally(job: tuple[int, Table], plan: TallyPlan, *, folder: Path) -> Tally:
     number, block = job
     fitted, rows = plan.fitted, NOISE + plan.described + 2
     sums = np.zeros((rows, 2)), np.zeros((plan.rank.max(initial=0) + 1, rows))
