@@ -1,1 +1,40 @@
 """Post-mortem analysis of large HPC traces."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from traceprism.errors import InputError
+
+if TYPE_CHECKING:
+    from traceprism.api.analysis import analyze, cluster, ingest
+    from traceprism.api.inspection import info
+    from traceprism.api.writing import export, synthesize, trim
+    from traceprism.settings.model import Settings, load_settings
+
+__all__ = [
+    "InputError",
+    "Settings",
+    "analyze",
+    "cluster",
+    "export",
+    "info",
+    "ingest",
+    "load_settings",
+    "synthesize",
+    "trim",
+]
+
+# Loaded on first use: `--help` should not wait for Numba and Dask.
+_MODULES = {
+    "api.analysis": ("analyze", "cluster", "ingest"),
+    "api.inspection": ("info",),
+    "api.writing": ("export", "synthesize", "trim"),
+    "settings.model": ("Settings", "load_settings"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"traceprism.{module}"), name)
+    raise AttributeError(f"module 'traceprism' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from traceprism.jit import kernel
+from traceprism.jit import kernel, tight_kernel
 
 Columns = dict[str, np.ndarray]
 
@@ -32,6 +32,17 @@ def concat(tables: Sequence[Columns]) -> Columns:
 def exact_sum(values: np.ndarray) -> int:
     """The sum of int64 values, which may pass 2^63."""
     return (int((values >> 32).sum()) << 32) + int((values & 0xFFFFFFFF).sum())
+
+
+@kernel
+def offsets(counts: np.ndarray) -> np.ndarray:
+    """Where each run of `counts` items starts, and then their total."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    total = 0
+    for row in range(len(counts)):
+        total += counts[row]
+        starts[row + 1] = total
+    return starts
 
 
 def thread_order(thread: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -62,7 +73,7 @@ def _group_by_thread(thread: np.ndarray, time: np.ndarray, low: int, high: int) 
     return order, in_time_order
 
 
-@kernel
+@tight_kernel
 def mix(seed: int, value: int) -> int:
     """A 64-bit hash of `value` that continues the hash `seed` (the SplitMix64 finaliser)."""
     bits = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(value) + np.uint64(1)
@@ -76,7 +87,7 @@ def hash_slots(capacity: int) -> np.ndarray:
     return np.full(1 << (2 * capacity + 1).bit_length(), EMPTY_SLOT)
 
 
-@kernel
+@tight_kernel
 def find_slot(slots: np.ndarray, key: int) -> np.uint64:
     """Where `key` is in a table from `hash_slots`, or the empty slot where it belongs."""
     mask = np.uint64(len(slots) - 1)

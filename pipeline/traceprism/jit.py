@@ -7,10 +7,17 @@ import numba
 
 F = TypeVar("F", bound=Callable)
 
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-def kernel(function: F) -> F:
+
+def kernel(function: F, **options: bool) -> F:
     """Compile on first use, release the GIL, and keep the machine code for later runs where a folder allows it."""
     try:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True))
+        return cast(F, numba.njit(function, cache=True, **_OPTIONS, **options))
     except RuntimeError:  # neither the installation nor the user's cache folder is writable
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+        return cast(F, numba.njit(function, **_OPTIONS, **options))
+
+
+def tight_kernel(function: F) -> F:
+    """A kernel that makes no array. It is inlined and counts no references, which otherwise can triple its time."""
+    return kernel(function, _nrt=False, forceinline=True)

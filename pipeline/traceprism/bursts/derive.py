@@ -34,6 +34,8 @@ class _Stretch:
     marks: list[Columns] = field(default_factory=list)
     parts: dict[str, list] = field(default_factory=lambda: {"bursts": [], "calls": []})
     sites: dict[int, SiteOrigin] = field(default_factory=dict)
+    site_calls: Counter = field(default_factory=Counter)
+    site_ns: Counter = field(default_factory=Counter)
     totals: Counter = field(default_factory=Counter)
 
 
@@ -89,8 +91,9 @@ class _Settler:
         self._count_rows("calls", calls["thread"])
         codes, first = factorize(calls["site"])
         times = np.bincount(codes, calls["end_ns"] - calls["begin_ns"])
-        for site, count, time in zip(calls["site"][first].tolist(), np.bincount(codes).tolist(), times, strict=True):
-            self.stretch.totals.update({("calls", site): count, ("time", site): int(time)})
+        sites = calls["site"][first].tolist()
+        self.stretch.site_calls.update(dict(zip(sites, np.bincount(codes).tolist(), strict=True)))
+        self.stretch.site_ns.update(dict(zip(sites, map(int, times.tolist()), strict=True)))
 
     def _count_rows(self, name: str, sorted_threads: np.ndarray) -> None:
         counts = self.stretch.threads[name]
@@ -134,6 +137,8 @@ def _gather(stretches: Sequence[_Stretch]) -> _Stretch:
         whole.bursts += stretch.bursts
         whole.marks += stretch.marks
         whole.sites |= stretch.sites
+        whole.site_calls.update(stretch.site_calls)
+        whole.site_ns.update(stretch.site_ns)
         whole.totals.update(stretch.totals)
         for name, parts in stretch.parts.items():
             whole.parts[name] += parts
@@ -153,9 +158,9 @@ def _finish(stretch: _Stretch, *, store: Store, vocabulary: Vocabulary, folder: 
         counter_totals={name: run.totals.get(("counter", name)) for name in vocabulary.counters},
         set_aside={"backward_states": store.manifest.backward_states} | {key: run.totals[key] for key in _SET_ASIDE},
         sites=[
-            replace(_site(site, origin, store), calls=run.totals["calls", site], total_ns=run.totals["time", site])
+            replace(_site(site, origin, store), calls=run.site_calls[site], total_ns=run.site_ns[site])
             for site, origin in sorted(run.sites.items())
-            if run.totals["calls", site]
+            if run.site_calls[site]
         ],
         parts=run.parts | {THREAD_TOTALS.name: writer.close()},
     )
@@ -166,7 +171,7 @@ def _site(site: int, origin: SiteOrigin, store: Store) -> index.Site:
     event_type, value, *line = origin
     if event_type == STATE_TYPE:
         state = next(state for state in store.manifest.state_types if state.state == value)
-        return index.Site(site, state.label, state.kind, None, 0, 0)
+        return index.Site(site, state.label, state.kind, None, None, 0, 0)
     event = next(event for event in store.manifest.event_types if event.type == event_type)
     label = store.value_labels.get((event_type, value))
     if event.kind == CallKind.FLUSH:
@@ -175,4 +180,4 @@ def _site(site: int, origin: SiteOrigin, store: Store) -> index.Site:
         name = label
     else:
         name = f"{event.label}: {label or value}"
-    return index.Site(site, name, event.kind, store.value_labels.get((line[0], line[1])), 0, 0)
+    return index.Site(site, name, event.kind, store.value_labels.get((line[0], line[1])), origin[:2], 0, 0)

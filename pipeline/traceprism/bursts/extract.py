@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, factorize, hash_slots, length, take, thread_order
+from traceprism.arrays import Columns, concat, factorize, hash_slots, length, offsets, take, thread_order
 from traceprism.bursts import kernels
 from traceprism.store.model import RUNNING, EventType, Role, StateType, Window
-from traceprism.store.store import read_events
+from traceprism.store.store import PAIRS, read_events
 from traceprism.store.tables import Table
 
 STATE_TYPE = -1  # the event type of a call that a state stands in for
-SiteOrigin = tuple[int, int, int, int]  # event type and value of the call, then of its source line (or 0, 0)
+SiteOrigin = list[int]  # event type and value of the call, then of its source line (or 0, 0)
 
 _STATE_SITES = 1 << 40  # even, so never the site of an event
 
@@ -91,25 +91,23 @@ def _event_marks(
 ) -> tuple[Columns, dict[int, SiteOrigin]]:
     dtypes = {"thread": "i4", "time_ns": "i8", "channel": "i2", "site": "i8", "origin": "i8", "line": "i8"}
     marks = {name: np.empty(length(pairs), dtype) for name, dtype in dtypes.items()}
-    first_pair = np.zeros(length(rows) + 1, np.int64)
-    np.cumsum(rows["pairs"], out=first_pair[1:])
     count = kernels.scan_events(
         thread_order(rows["thread"], rows["time_ns"]),
-        (rows["thread"], rows["time_ns"], first_pair),
+        (rows["thread"], rows["time_ns"], offsets(rows["pairs"])),
         (pairs["type"], pairs["value"]),
         vocabulary.meanings,
         tuple(bursts.values()),
         counters,
+        np.full(len(counters), -1),
         tuple(marks.values()),
     )
     marks = take(marks, slice(count))
     origins, lines = marks.pop("origin"), marks.pop("line")
-
-    def pair(position: int) -> tuple[int, int]:
-        return (int(pairs["type"][position]), int(pairs["value"][position])) if position >= 0 else (0, 0)
-
-    entries = (mark for mark in factorize(marks["site"])[1] if marks["site"][mark])
-    return marks, {int(marks["site"][mark]): (*pair(origins[mark]), *pair(lines[mark])) for mark in entries}
+    first = factorize(marks["site"])[1]
+    entries = first[marks["site"][first] != 0]
+    calls, lines = origins[entries], lines[entries]
+    fields = [pairs[name][at] * (at >= 0) for at in (calls, lines) for name in PAIRS.columns]
+    return marks, dict(zip(marks["site"][entries].tolist(), np.column_stack(fields).tolist(), strict=True))
 
 
 def _state_marks(states: Columns, window: Window, vocabulary: Vocabulary) -> tuple[Columns, dict[int, SiteOrigin]]:
@@ -123,6 +121,6 @@ def _state_marks(states: Columns, window: Window, vocabulary: Vocabulary) -> tup
     exits = take(common | {"time_ns": calls["end_ns"], "site": 0 * number}, calls["end_ns"] < window.end)
     entries = take(common | {"time_ns": calls["begin_ns"], "site": sites[number]}, calls["begin_ns"] >= window.begin)
     origins = {
-        site: (STATE_TYPE, state, 0, 0) for site, state in zip(sites.tolist(), standing_in.tolist(), strict=True)
+        site: [STATE_TYPE, state, 0, 0] for site, state in zip(sites.tolist(), standing_in.tolist(), strict=True)
     }
     return concat([exits, entries]), origins

@@ -18,6 +18,7 @@ class Site:
     name: str
     kind: int  # a CallKind
     location: str | None
+    event: list[int] | None  # the type and value that enter it; None where a state stands in for the call
     calls: int
     total_ns: int  # calls within it included
 

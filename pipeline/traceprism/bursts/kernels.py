@@ -7,7 +7,7 @@ A *site* is a hash of what was called and from where.
 import numpy as np
 
 from traceprism.arrays import EMPTY_SLOT, find_slot, mix
-from traceprism.jit import kernel
+from traceprism.jit import kernel, tight_kernel
 from traceprism.store.model import Role
 
 NO_READING = -1
@@ -32,7 +32,7 @@ def clip_overlaps(thread: np.ndarray, begin: np.ndarray, end: np.ndarray) -> np.
     return clipped
 
 
-@kernel
+@tight_kernel
 def add_readings(a: int, b: int) -> int:
     if a == NO_READING or b == NO_READING:
         return b if a == NO_READING else a
@@ -40,7 +40,7 @@ def add_readings(a: int, b: int) -> int:
     return BAD_READING if a < 0 or b < 0 or total < 0 else total  # type: ignore[return-value]
 
 
-@kernel
+@tight_kernel
 def scan_events(
     order: np.ndarray,
     events: tuple,
@@ -48,19 +48,20 @@ def scan_events(
     meanings: tuple,
     bursts: tuple,
     counters: np.ndarray,
+    read_at: np.ndarray,
     marks: tuple,
 ) -> int:
     """Add counter readings to the bursts, and write the marks. Returns the number of marks.
 
     A burst gets the readings with begin < time <= end. Of several readings at one time only the first counts: the
     others measure a call that took no time. A mark's `origin` and `line` are positions among the pairs.
+    `read_at` starts at -1 and holds the instant of each counter's last reading.
     """
     event_thread, event_time, first_pair = events
     pair_type, pair_value = pairs
     slots, roles, columns = meanings
     burst_thread, burst_begin, burst_end = bursts
     mark_thread, mark_time, mark_channel, mark_site, mark_origin, mark_line = marks
-    read_at = np.full(len(counters), -1)  # per counter, the instant of its last reading
     burst = n_marks = U(0)
     instant, thread, time = -1, -1, -1
     inside = baselines = False

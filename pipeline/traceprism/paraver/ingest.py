@@ -12,23 +12,23 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.arrays import Columns
+from traceprism.arrays import Columns, exact_sum
 from traceprism.errors import InputError
 from traceprism.paraver import extrae
-from traceprism.paraver.header import Header, read_header
+from traceprism.paraver.header import Header
+from traceprism.paraver.originals import keep_originals
 from traceprism.paraver.parser import MAX_DISTINCT, BadRecordError, Census, Parser
 from traceprism.paraver.pcf import Labels, parse_pcf
 from traceprism.paraver.source import MAX_RECORD_LINE, Block, Source
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, thread_count
 from traceprism.runtime.workspace import write_json
 from traceprism.store import manifest
-from traceprism.store.store import EVENTS, LABELS, MESSAGES, OTHER, PAIRS, STATES, THREADS, RecordWriter, Store
+from traceprism.store.store import EVENTS, LABELS, MESSAGES, OTHER, PAIRS, STATES, THREADS, RecordWriter
 from traceprism.store.tables import Layout, Part, TableWriter
 
 BLOCK_SIZE = 8 << 20  # text parsed at once; it becomes one row group per table
 GZIP_SHARD_SIZE = 32 << 20  # held in memory while it is parsed
 MAX_GZIP_PARSERS = 8  # one stream cannot feed more
-ORIGINALS = "paraver"  # the store's folder for the header, .pcf and .row
 _DONE = "shards"
 
 
@@ -39,6 +39,7 @@ class _Shards:
     parts: dict[str, list]
     event_types: list[tuple[int, int]]
     states: list[int]
+    message_bytes: int
     backward_states: int
     applications_ended: int
     end: int  # offset in the text
@@ -61,12 +62,6 @@ def write_store(source: Source, root: Path, shard_size: int | None = None) -> No
     shards = compute("ingest", graph)
     _require_whole(source, header, shards)
     _finish(source, header, root, shards)
-
-
-def stored_header(store: Store) -> Header:
-    path = store.path / ORIGINALS / "header.prv"
-    with path.open("rb") as stream:
-        return read_header(stream, str(path))
 
 
 def _read_header(*, source: Source) -> Header:
@@ -118,7 +113,7 @@ def _ingest_shard(index: int, blocks: Iterable[Block], source: Source, header: H
     if receipt.exists():
         return _Shards(**json.loads(receipt.read_text()))
     parser, writer, event_types, states = Parser(header), RecordWriter(root, f"{index:06}"), Census(), Census()
-    shard = _Shards({}, [], [], 0, 0, header.size, False)
+    shard = _Shards({}, [], [], 0, 0, 0, header.size, False)
     try:
         for block in blocks:
             tables = _parse(parser, block, source)
@@ -126,9 +121,10 @@ def _ingest_shard(index: int, blocks: Iterable[Block], source: Source, header: H
             if not (event_types.add(pairs["type"]) and states.add(intervals["state"])):
                 raise InputError(f"{source.path}: more event types or states than the limit of {MAX_DISTINCT:,}")
             writer.write(tables)
+            shard.message_bytes += exact_sum(np.maximum(tables[MESSAGES.name]["size"], 0))
             shard.backward_states += int(np.count_nonzero(intervals["end_ns"] < intervals["begin_ns"]))
             shard.applications_ended += int((pairs["value"][pairs["type"] == extrae.APPLICATION] == 0).sum())
-            shard.end, shard.unterminated = block.offset + block.size - block.unterminated, block.unterminated
+            shard.end, shard.unterminated = block.offset + len(block.text) - block.unterminated, block.unterminated
     finally:
         shard.parts = writer.close()
     shard.event_types = event_types.items()
@@ -141,7 +137,7 @@ def _parse(parser: Parser, block: Block, source: Source) -> dict[str, Columns]:
     try:
         return parser.parse(block)
     except BadRecordError as error:
-        line, _, rest = block.text[error.at : block.size].tobytes().partition(b"\n")
+        line, _, rest = block.text[error.at :].tobytes().partition(b"\n")
         cause = "the file is cut off in this line" if block.unterminated and not rest else error.cause
         shown = line[:80].decode("ascii", "replace").strip() + "..." * (len(line) > 80)
         raise InputError(f"{source.place(block.offset + error.at)}: {cause}: {shown!r}") from None
@@ -155,6 +151,7 @@ def _combine(shards: list[_Shards]) -> _Shards:
         {name: [part for shard in shards for part in shard.parts[name]] for name in shards[0].parts},
         list(event_types.items()),
         list({state for shard in shards for state in shard.states}),
+        sum(shard.message_bytes for shard in shards),
         sum(shard.backward_states for shard in shards),
         sum(shard.applications_ended for shard in shards),
         max(shard.end for shard in shards),
@@ -182,13 +179,7 @@ def _require_whole(source: Source, header: Header, shards: _Shards) -> None:
 
 
 def _finish(source: Source, header: Header, root: Path, shards: _Shards) -> None:
-    originals = root / ORIGINALS
-    originals.mkdir(exist_ok=True)
-    (originals / "header.prv").write_bytes(header.text())
-    for suffix in (".pcf", ".row"):
-        if companion := source.companion(suffix):
-            shutil.copyfile(companion, originals / f"trace{suffix}")
-    labels = parse_pcf((originals / "trace.pcf").read_bytes()) if source.companion(".pcf") else Labels()
+    labels = parse_pcf(keep_originals(source, header, root).get(".pcf", b""))
     counts = dict(shards.event_types)
     threads = header.threads()
     for layout, columns in ((THREADS, threads), (LABELS, _label_rows(labels, counts))):
@@ -207,6 +198,7 @@ def _finish(source: Source, header: Header, root: Path, shards: _Shards) -> None
         begin_ns=min((part.begin for part in states), default=None),
         end_ns=max((part.end for part in states), default=None),
         records={name: sum(part.rows for part in _parts(shards, layout)) for name, layout in named.items()},
+        message_bytes=shards.message_bytes,
         backward_states=shards.backward_states,
         event_types=event_types,
         state_types=extrae.describe_states(shards.states, event_types, labels),

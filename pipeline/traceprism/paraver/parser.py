@@ -1,10 +1,9 @@
 """The compiled parser: a block of .prv lines in, the store's columns out."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from traceprism.arrays import EMPTY_SLOT, Columns, find_slot, hash_slots
-from traceprism.jit import kernel
+from traceprism.jit import tight_kernel
 from traceprism.paraver.header import Header
 from traceprism.paraver.source import MAX_RECORD_LINE, Block
 from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, SIGNED_TYPES, STATES, UNSIGNED_VALUES
@@ -28,8 +27,8 @@ CAUSES = {
 }
 
 U = np.uint64
+_MAX_FIELDS = MAX_RECORD_LINE // 2 + 16
 _NEWLINE, _COLON, _MINUS = b"\n:-"
-_POWERS = 10 ** np.arange(9, dtype=U)
 _NEGATIVE, _HUGE = 1, 2  # a field's bit pattern is that of a negative number, or of one from 2^63 up
 
 
@@ -46,12 +45,13 @@ class Parser:
         self._capacity = 0
 
     def parse(self, block: Block) -> dict[str, Columns]:
-        if block.size > self._capacity:
-            self._allocate(block.size + 4096)
+        if len(block.text) > self._capacity:
+            self._allocate(len(block.text) + 4096)
         header, (states, events, pairs, messages) = self._header, self._buffers
         outputs = [tuple(columns.values()) for columns in self._buffers]
+        scratch = np.empty(_MAX_FIELDS, np.int64), np.zeros(_MAX_FIELDS, np.uint8)
         cause, at, *counts, others = _parse(
-            block.text, block.size, header.unit_ns, header.first_rank, header.first_thread, *outputs, self._other
+            block.text, header.unit_ns, header.first_rank, header.first_thread, *outputs, self._other, scratch
         )
         if cause:
             raise BadRecordError(at, CAUSES[cause])
@@ -74,29 +74,12 @@ class Parser:
 _LAYOUTS = (STATES, EVENTS, PAIRS, MESSAGES)
 
 
-@kernel
-def _digits(text: np.ndarray, at: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """The value and count of up to eight digits at `at`, found in one word without a branch per character."""
-    word = U(0)
-    for byte in range(8):
-        word |= U(text[at + U(byte)]) << U(8 * byte)
-    word ^= U(0x3030303030303030)
-    others = ((word + U(0x7676767676767676)) | word) & U(0x8080808080808080)
-    count = U(8)
-    if others:
-        count = U(trailing_zeros(others)) >> U(3)
-        word = (word << (U(56) - U(8) * count)) << U(8)
-    word = (word * U(10) + (word >> U(8))) & U(0x00FF00FF00FF00FF)
-    word = (word * U(100) + (word >> U(16))) & U(0x0000FFFF0000FFFF)
-    return (word * U(10000) + (word >> U(32))) & U(0xFFFFFFFF), count
-
-
-@kernel
+@tight_kernel
 def _is_blank(character: int) -> bool:
     return character == 32 or character == 13 or character == 9
 
 
-@kernel
+@tight_kernel
 def _thread(application: int, task: int, thread: int, first_rank: np.ndarray, first_thread: np.ndarray) -> int:
     """The dense thread number, or -1."""
     if not 0 < application < len(first_rank):
@@ -108,7 +91,7 @@ def _thread(application: int, task: int, thread: int, first_rank: np.ndarray, fi
     return dense if thread > 0 and 0 <= dense < first_thread[U(rank + 1)] else -1
 
 
-@kernel
+@tight_kernel
 def _unusual_field(text: np.ndarray, at: np.uint64) -> tuple[int, np.uint64, np.uint64, int]:
     """The cause of failure, bit pattern, end and sign of a field that is signed or has over 18 digits."""
     negative = text[at] == _MINUS
@@ -126,10 +109,9 @@ def _unusual_field(text: np.ndarray, at: np.uint64) -> tuple[int, np.uint64, np.
     return OK, value, at, _HUGE if value >> U(63) else 0
 
 
-@kernel
+@tight_kernel
 def _parse(
     text: np.ndarray,
-    size: int,
     unit_ns: int,
     first_rank: np.ndarray,
     first_thread: np.ndarray,
@@ -138,10 +120,10 @@ def _parse(
     pairs: tuple,
     messages: tuple,
     other: np.ndarray,
+    scratch: tuple,
 ) -> tuple[int, int, int, int, int, int, int]:
     """Returns the cause of failure and its line's offset, then the rows written to each output."""
-    fields = np.empty(MAX_RECORD_LINE // 2 + 16, np.int64)
-    signs = np.zeros(len(fields), np.uint8)
+    fields, signs = scratch
     state_thread, state_cpu, state_begin, state_end, state_id = states
     event_thread, event_cpu, event_time, event_pairs, event_signs = events
     pair_type, pair_value = pairs
@@ -151,7 +133,7 @@ def _parse(
     latest, time_limit, one = 0, U(MAX_TIME_NS // unit_ns), U(1)
     at, line, cause = U(0), U(0), OK
 
-    while at < U(size) and cause == OK:
+    while at < U(len(text)) and cause == OK:
         while _is_blank(text[at]):
             at += one
         line = at
@@ -169,13 +151,10 @@ def _parse(
 
         count, signed = U(0), False
         while True:
-            start = at
-            value, digits = _digits(text, at)
-            at += digits
-            while digits == U(8) and text[at] != _COLON:
-                more, digits = _digits(text, at)
-                value, at = value * _POWERS[digits] + more, at + digits
-            if at - start - one >= U(18):  # no digits, or too many
+            start, value = at, U(0)
+            while U(text[at]) - U(48) < U(10):
+                value, at = value * U(10) + (U(text[at]) - U(48)), at + one
+            if at - start - one >= U(18):  # no digits, or enough to overflow
                 cause, value, at, signs[count] = _unusual_field(text, start)
                 signed = True
                 if cause:
@@ -287,7 +266,7 @@ class Census:
         return list(zip(self._slots[used].tolist(), self._counts[used].tolist(), strict=True))
 
 
-@kernel
+@tight_kernel
 def _tally(keys: np.ndarray, slots: np.ndarray, counts: np.ndarray, distinct: int) -> int:
     for key in keys:
         slot = find_slot(slots, np.int64(key))  # type: ignore[arg-type]

@@ -14,20 +14,16 @@ import numpy as np
 from traceprism.errors import InputError
 from traceprism.paraver.header import Header, read_header
 
+COMPANIONS = (".pcf", ".row")
 MAX_RECORD_LINE = 1 << 20
-PADDING = 8  # the parser reads whole words, past a block's last line
 _LINE_COUNT_LIMIT = 1 << 35
 
 
 @dataclass(frozen=True)
 class Block:
     offset: int  # in the uncompressed text
-    text: np.ndarray  # whole lines, then PADDING bytes
+    text: np.ndarray  # whole lines; the parser relies on the final newline
     unterminated: bool  # the file ends here, with no final newline
-
-    @property
-    def size(self) -> int:
-        return len(self.text) - PADDING
 
 
 @dataclass(frozen=True)
@@ -51,17 +47,23 @@ class Source:
         with self.open() as stream:
             return read_header(stream, str(self.path))
 
-    def companion(self, suffix: str) -> Path | None:
-        """The .pcf or .row beside the trace, in any letter case."""
-        stem = trace_stem(self.path)
-        spellings = (self.path.with_name(stem + ending) for ending in (suffix, suffix.upper(), suffix.title()))
-        return next((path for path in spellings if path.is_file()), None)
+    def companions(self) -> dict[str, bytes]:
+        """The content of the .pcf and .row beside the trace, whatever their suffixes' letter case."""
+        stem, found = trace_stem(self.path), {}
+        for suffix in COMPANIONS:
+            for path in (self.path.with_name(stem + ending) for ending in (suffix.title(), suffix.upper(), suffix)):
+                try:
+                    found[suffix] = path.read_bytes()
+                except FileNotFoundError:
+                    continue
+                except OSError as error:
+                    raise InputError(f"{path}: {error.strerror}") from None
+        return found
 
     def fingerprint(self) -> list:
         """Changes when the trace or a companion does, without reading all of a large trace."""
-        companions = (self.companion(suffix) for suffix in (".pcf", ".row"))
-        digests = [path and hashlib.sha256(path.read_bytes()).hexdigest() for path in companions]
-        return [self.content_id(), self.path.stat().st_mtime_ns, *digests]
+        digests = {suffix: hashlib.sha256(content).hexdigest() for suffix, content in self.companions().items()}
+        return [self.path.name, self.content_id(), self.path.stat().st_mtime_ns, digests]
 
     def content_id(self) -> str:
         with self.path.open("rb") as file:
@@ -91,7 +93,7 @@ class Source:
             if len(rest) == MAX_RECORD_LINE:
                 raise self.too_long(offset + filled)
             unterminated = not (text[filled - 1] == ord("\n") or rest.endswith(b"\n"))
-            tail = np.frombuffer(rest + b"\n" * unterminated + bytes(PADDING), np.uint8)
+            tail = np.frombuffer(rest + b"\n" * unterminated, np.uint8)
             if filled + len(tail) > len(text):
                 text = np.concatenate([text[:filled], tail])
             text[filled : filled + len(tail)] = tail

@@ -1,15 +1,21 @@
 """The few Dask shapes that every stage is written in: chunk, combine, finalise."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
+from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from dask.utils import funcname
 
 from traceprism.runtime.progress import step
+
+T = TypeVar("T")
 
 
 def task(function: Callable, *inputs: Delayed, **constants: Any) -> Delayed:
@@ -37,10 +43,39 @@ def _on_list(*parts: Any, combine: Callable[[list], Any]) -> Any:
 
 def compute(label: str, graph: Any) -> Any:
     """Run a Delayed, or a list, tuple or dictionary of them, showing progress under `label`."""
-    with step(label):
+    with step(label) as advance, _TaskCounter(advance):
         return dask.compute(graph)[0]
+
+
+def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    """Results in order, computed a few items ahead on this process's threads: for writing one file."""
+    ahead = min(thread_count(), 8)
+    with step(label) as advance, ThreadPoolExecutor(ahead) as pool:
+        running = deque(pool.submit(function, item) for item in items[:ahead])
+        for done in range(1, len(items) + 1):
+            result = running.popleft().result()
+            running.extend(pool.submit(function, item) for item in items[done + ahead - 1 : done + ahead])
+            yield result
+            advance(done, len(items))
+
+
+def local_threads(count: int | None) -> AbstractContextManager:
+    """Within this context, graphs that run on Dask's threads use `count` of them."""
+    return dask.config.set(num_workers=count) if count else nullcontext()
 
 
 def thread_count() -> int:
     """Threads that this process may keep busy."""
     return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+class _TaskCounter(Callback):
+    def __init__(self, advance: Callable[[int, int], None]) -> None:
+        self.advance = advance
+
+    def _start_state(self, graph: Any, state: dict) -> None:
+        left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
+        self.advance(len(state["finished"]), len(state["finished"]) + left)
+
+    def _posttask(self, key: Any, result: Any, graph: Any, state: dict, worker: Any) -> None:
+        self._start_state(graph, state)

@@ -3,11 +3,9 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
-
-from dask.callbacks import Callback
+from functools import partial
 
 log = logging.getLogger("traceprism")
 
@@ -26,20 +24,8 @@ def listen(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def step(label: str) -> Iterator[None]:
-    listener, started = _listener.get(), time.perf_counter()
-    with _TaskCounter(label, listener) if listener else nullcontext():
-        yield
+def step(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives the function to call with the tasks done and the tasks in all."""
+    started = time.perf_counter()
+    yield partial(_listener.get() or (lambda *_: None), label)
     log.debug("%s: %.2f s", label, time.perf_counter() - started)
-
-
-class _TaskCounter(Callback):
-    def __init__(self, label: str, listener: Listener) -> None:
-        self.label, self.listener = label, listener
-
-    def _start_state(self, graph: Any, state: dict) -> None:
-        left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
-        self.listener(self.label, len(state["finished"]), len(state["finished"]) + left)
-
-    def _posttask(self, key: Any, result: Any, graph: Any, state: dict, worker: Any) -> None:
-        self._start_state(graph, state)

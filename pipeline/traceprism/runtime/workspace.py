@@ -10,8 +10,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from traceprism.errors import InputError
 from traceprism.runtime.progress import log
 from traceprism.units import format_size
@@ -40,19 +38,25 @@ class Stage:
     path: Path
     key: str
     result: Any
+    basis: list[str] | None  # the name and key of the stage it was built on
 
 
 @dataclass(frozen=True)
 class Workspace:
     path: Path
 
-    def stage(self, name: str, inputs: Any, build: Callable[[Path], Any], *, resumable: bool = False) -> Stage:
-        """The folder `name`, made by `build(folder)` unless it already exists for these `inputs`.
+    def stage(
+        self, name: str, after: Stage | None, inputs: Any, build: Callable[[Path], Any], *, resumable: bool = False
+    ) -> Stage:
+        """The folder `name`, made by `build(folder)` unless it already exists for that earlier stage and `inputs`.
 
         `inputs` and the builder's result are JSON values. The builder works in a private folder that replaces the
         old one only when it is complete. A `resumable` builder gets its folder back as an interrupted run left it.
         """
-        key = hashlib.sha256(json.dumps([version("traceprism"), inputs], sort_keys=True).encode()).hexdigest()[:24]
+        basis = after and [after.path.name, after.key]
+        key = hashlib.sha256(json.dumps([version("traceprism"), basis, inputs], sort_keys=True).encode()).hexdigest()[
+            :24
+        ]
         if (finished := self.finished(name)) and finished.key == key:
             log.info("%s: up to date", name)
             return finished
@@ -74,8 +78,8 @@ class Workspace:
         if final.exists():
             shutil.rmtree(final)
         unfinished.rename(final)
-        write_json(private / f"{name}.json", {"key": key, "result": result})
-        return Stage(final, key, json.loads(json.dumps(result)))
+        write_json(private / f"{name}.json", {"key": key, "basis": basis, "result": result})
+        return Stage(final, key, json.loads(json.dumps(result)), basis)
 
     def finished(self, name: str) -> Stage | None:
         try:
@@ -83,7 +87,15 @@ class Workspace:
         except (OSError, ValueError):
             return None
         complete = record["key"] and (self.path / name).is_dir()
-        return Stage(self.path / name, record["key"], record["result"]) if complete else None
+        return Stage(self.path / name, record["key"], record["result"], record["basis"]) if complete else None
+
+    def current(self, name: str) -> Stage | None:
+        """A finished stage, unless one that it was built on has since been replaced."""
+        stage = self.finished(name)
+        if stage and stage.basis:
+            earlier = self.current(stage.basis[0])
+            return stage if earlier and earlier.key == stage.basis[1] else None
+        return stage
 
     def claim(self, name: str) -> Path:
         """The path of the output `name`, unless the user has put something of their own there."""
@@ -94,15 +106,24 @@ class Workspace:
             write_json(record, {"key": None})
         return self.path / name
 
+    def require_outside_stages(self, path: Path) -> None:
+        root = self.path.resolve()
+        if any(parent.parent == root and self.finished(parent.name) for parent in path.resolve().parents):
+            raise InputError(f"{path}: lies in a folder that each analysis into {self.path} replaces")
+
     def withdraw_summary(self) -> None:
         """The summary vouches for the folder, so it goes before anything that it describes changes."""
         self.claim(SUMMARY).unlink(missing_ok=True)
 
 
 @contextmanager
-def open_workspace(path: Path) -> Iterator[Workspace]:
+def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]:
     """Lock `path`, which must be new, empty or already an output folder."""
+    from filelock import FileLock, Timeout
+
     private = path / PRIVATE
+    if existing and not private.is_dir():
+        raise InputError(f"{path}: not a folder written by `traceprism ingest` or `analyze`")
     try:
         if path.exists() and not private.is_dir() and any(path.iterdir()):
             raise InputError(f"{path}: holds files that traceprism did not write; choose a new or empty folder")

@@ -4,13 +4,15 @@ import difflib
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
 from traceprism.errors import InputError
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.settings.section import Section, Size
+
+S = TypeVar("S", bound=Section)
 
 
 class RunSettings(Section):
@@ -24,7 +26,7 @@ class IngestSettings(Section):
 class SignalSettings(Section):
     bins: int = Field(1 << 16, ge=16, le=1 << 22, description="Time bins of the global signals")
     rank_bins: int = Field(1 << 12, ge=16, le=1 << 20, description="Most time bins of the per-rank signals")
-    cells: int = Field(1 << 23, ge=1 << 10, description="Most ranks x bins in one per-rank signal")
+    cells: int = Field(1 << 22, ge=1 << 10, description="Most ranks x bins in one per-rank signal")
 
 
 class StructureSettings(Section):
@@ -66,13 +68,17 @@ def load_settings(config: Path | str | None = None, overrides: Iterable[str] = (
             raise InputError(f"{origin}: unknown setting {key!r}; the nearest valid one is {_nearest(key, known)!r}")
         section, name = key.split(".")
         sections.setdefault(section, {})[name] = value
+    return validated(Settings, sections, {key: origin for key, (origin, _) in given.items()})
+
+
+def validated(model: type[S], values: dict[str, Any], origins: dict[str, str] | None = None) -> S:
+    """The model of `values`, or an error that names the first bad key and where it came from."""
     try:
-        return Settings.model_validate(sections)
+        return model.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"][:2]))
-        origin = given[key][0] if key in given else "settings"
-        raise InputError(f"{origin}: {key}: {problem['msg'].removeprefix('Value error, ')}") from None
+        key, cause = ".".join(map(str, problem["loc"][:2])), problem["msg"].removeprefix("Value error, ")
+        raise InputError(": ".join(filter(None, [(origins or {}).get(key), key, cause]))) from None
 
 
 def _read_toml(path: Path) -> dict[str, tuple[str, Any]]:

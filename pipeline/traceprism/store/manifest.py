@@ -22,6 +22,7 @@ class Manifest:
     begin_ns: int | None  # the span of the states; None without any
     end_ns: int | None
     records: dict[str, int]
+    message_bytes: int
     backward_states: int
     event_types: list[EventType]
     state_types: list[StateType]

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
 
 RUNNING = 1  # the state of useful computation
 
@@ -23,6 +27,11 @@ class CallKind(IntEnum):
 MPI_KINDS = (CallKind.MPI_P2P, CallKind.MPI_COLLECTIVE, CallKind.MPI_OTHER, CallKind.MPI_IO)
 IO_KINDS = (CallKind.MPI_IO, CallKind.IO)
 PERTURBING_KINDS = (*IO_KINDS, CallKind.FLUSH, CallKind.UNTRACED)
+
+
+def kind_mask(kinds: tuple[CallKind, ...]) -> list[bool]:
+    """Indexed by kind: whether it is one of `kinds`."""
+    return [kind in kinds for kind in range(max(CallKind) + 1)]
 
 
 class Role(IntEnum):
@@ -62,6 +71,9 @@ class Window:
     end: int = 2**63 - 1
     first_thread: int = 0
     end_thread: int = 2**31 - 1
+
+    def holds(self, time: "np.ndarray") -> "np.ndarray":
+        return (time >= self.begin) & (time < self.end)
 
 
 EVERYTHING = Window()

@@ -13,11 +13,16 @@ from traceprism.store.model import EVERYTHING, Window
 from traceprism.store.tables import Layout, Part, Table, TableFile, TableWriter
 
 STATES = Layout(
-    "states", {"thread": "i4", "cpu": "i4", "begin_ns": "i8", "end_ns": "i8", "state": "i4"}, ("begin_ns", "end_ns")
+    "states",
+    {"thread": "i4", "cpu": "i4", "begin_ns": "i8", "end_ns": "i8", "state": "i4"},
+    ("begin_ns", "end_ns"),
+    codec="zstd",
 )
 # One row per group of simultaneous events. Its `pairs` type-value pairs are the next rows of the same row group of
 # the same file in PAIRS.
-EVENTS = Layout("events", {"thread": "i4", "cpu": "i4", "time_ns": "i8", "pairs": "i4", "signs": "i4"}, ("time_ns",))
+EVENTS = Layout(
+    "events", {"thread": "i4", "cpu": "i4", "time_ns": "i8", "pairs": "i4", "signs": "i4"}, ("time_ns",), codec="zstd"
+)
 PAIRS = Layout("pairs", {"type": "u4", "value": "i8"}, thread=None, repetitive=("type",))
 UNSIGNED_VALUES, SIGNED_TYPES = 1, 2  # bits of `signs`: how to read the row's bit patterns
 MESSAGES = Layout(
@@ -27,6 +32,7 @@ MESSAGES = Layout(
     | {"size": "i8", "tag": "i8"},
     ("logical_send_ns", "physical_send_ns", "physical_receive_ns"),
     thread="sender",
+    codec="zstd",
 )
 # Lines that no analysis reads, kept as text.
 OTHER = Layout("other", {"time_ns": "i8", "text": "O"}, ("time_ns",), thread=None, repetitive=("text",))

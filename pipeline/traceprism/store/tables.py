@@ -30,6 +30,7 @@ class Layout:
     thread: str | None = "thread"
     nullable: tuple[str, ...] = ()
     repetitive: tuple[str, ...] = ()  # few distinct values: compressed whole, not split into byte streams
+    codec: str = "lz4"  # zstd is about a quarter smaller and half as fast
 
     def schema(self) -> pa.Schema:
         return pa.schema(
@@ -98,8 +99,7 @@ class TableWriter:
         return pq.ParquetWriter(
             pa.OSFile(str(self.path), "wb"),
             self._schema,
-            compression="zstd",
-            compression_level=1,
+            compression=layout.codec,
             use_dictionary=False,
             column_encoding={name: "BYTE_STREAM_SPLIT" for name in layout.columns if name not in layout.repetitive},
             write_statistics=[*layout.times, *filter(None, [layout.thread])],

@@ -1,0 +1,3 @@
+from traceprism.cli.main import main
+
+main()

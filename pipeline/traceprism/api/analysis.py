@@ -1,0 +1,79 @@
+"""Analysing a trace."""
+
+import json
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from traceprism.api import stages
+from traceprism.api.inspection import describe_trace
+from traceprism.bursts.index import read_index
+from traceprism.errors import InputError
+from traceprism.paraver.source import open_source
+from traceprism.runtime.graph import local_threads
+from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace, write_json
+from traceprism.settings.model import Settings
+from traceprism.store.manifest import read_manifest
+
+FORMAT_VERSION = 1
+_PROFILE_ROWS = 50
+
+
+def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+    """Read a .prv or .prv.gz into the Parquet store under `output`. Returns what the trace holds."""
+    settings, source = settings or Settings(), open_source(Path(trace))
+    source.header()  # a file of another kind is refused before a folder is made
+    with local_threads(settings.run.threads), open_workspace(Path(output)) as workspace:
+        return describe_trace(read_manifest(stages.store_stage(workspace, source, settings, derived=False).path))
+
+
+def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+    """Find the loops, clusters and efficiency of a trace, and cut it. Returns the content of `summary.json`.
+
+    Stages that `output` already holds for the same input and settings are reused. `trace` may be `output` itself, to
+    analyse the store in it without the original file.
+    """
+    from traceprism.clustering.stage import stage_inputs
+
+    settings, folder = settings or Settings(), Path(output)
+    stage_inputs(settings.clustering)  # a bad XML is refused before any long work
+    source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_source(Path(trace))
+    if source:
+        source.header()
+    with local_threads(settings.run.threads), open_workspace(folder, existing=not source) as workspace:
+        store = (
+            stages.store_stage(workspace, source, settings, derived=True) if source else stages.stored_stage(workspace)
+        )
+        return _analyze_store(workspace, store, settings)
+
+
+def cluster(folder: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+    """Cluster the bursts of a store again with `settings.clustering`, without reading the trace.
+
+    The other sections keep the values of the folder's last analysis. Returns the new summary.
+    """
+    settings, summary = settings or Settings(), Path(folder) / SUMMARY
+    if summary.exists():
+        earlier = json.loads(summary.read_text())["settings"]
+        settings = Settings.model_validate(earlier | {"run": settings.run, "clustering": settings.clustering})
+    return analyze(folder, folder, settings)
+
+
+def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> dict[str, Any]:
+    manifest = read_manifest(store.path)
+    if manifest.begin_ns is None or manifest.end_ns is None or manifest.end_ns <= manifest.begin_ns:
+        held = "no state that lasts any time" if manifest.records["states"] else "no state records"
+        raise InputError(f"{manifest.name}: nothing to analyse: the trace has {held}; its records are in {store.path}")
+    bursts = stages.bursts_stage(workspace, store)
+    results, index = stages.analysis_stages(workspace, store, bursts, settings), read_index(bursts.path)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "version": version("traceprism"),
+        "trace": describe_trace(manifest) | {"set_aside": index.set_aside},
+        **results,
+        "profile": index.profile()[:_PROFILE_ROWS],
+        "settings": settings.model_dump(mode="json"),
+    }
+    write_json(workspace.claim(SUMMARY), summary)
+    return summary

@@ -1,0 +1,53 @@
+"""What is in a trace or a store."""
+
+import tempfile
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from traceprism.api.layout import BURSTS, STORE
+from traceprism.bursts.index import ActivityIndex, read_index
+from traceprism.runtime.workspace import Workspace
+from traceprism.store.manifest import Manifest, read_manifest
+
+
+def describe_trace(manifest: Manifest) -> dict[str, Any]:
+    names = "format", "name", "text_bytes", "ranks", "threads", "begin_ns", "end_ns"
+    records = {kind: manifest.records[kind] for kind in ("states", "events", "messages")}
+    counters = [counter.column for counter in manifest.counters]
+    extra = {"records": records, "other_records": manifest.records["other"], "counters": counters}
+    return {name: getattr(manifest, name) for name in names} | extra
+
+
+def info(path: str | PathLike) -> dict[str, Any]:
+    """Records, event types and time per call of a trace or an output folder. Nothing is written there.
+
+    An analysed folder answers at once. A trace is read into a temporary store first.
+    """
+    path = Path(path)
+    if path.is_dir():
+        manifest, workspace = read_manifest(path / STORE), Workspace(path)
+        if workspace.current(BURSTS):
+            return _info(manifest, read_index(path / BURSTS))
+
+    from traceprism.api.analysis import ingest
+    from traceprism.bursts.derive import derive_activity
+    from traceprism.store.store import Store
+
+    with tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:
+        if not path.is_dir():
+            ingest(path, scratch)
+        store = Store((path if path.is_dir() else Path(scratch)) / STORE)
+        derive_activity(store, Path(scratch))
+        return _info(store.manifest, read_index(Path(scratch)))
+
+
+def _info(manifest: Manifest, index: ActivityIndex) -> dict[str, Any]:
+    return {
+        "trace": describe_trace(manifest) | {"set_aside": index.set_aside},
+        "event_types": [
+            {"type": event.type, "label": event.label, "count": event.count} for event in manifest.event_types
+        ],
+        "states": [{"state": state.state, "label": state.label} for state in manifest.state_types],
+        "profile": index.profile(),
+    }

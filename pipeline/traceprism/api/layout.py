@@ -1,0 +1,8 @@
+"""The names in an output folder."""
+
+STORE = "store"
+BURSTS = "bursts"
+SIGNALS = "signals.zarr"
+STRUCTURE = "structure"
+CLUSTERS = "clusters"
+TRIMMED = "trimmed"

@@ -1,0 +1,99 @@
+"""The stages of an analysis in their folders, each keyed by what it depends on."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from traceprism.api.layout import BURSTS, CLUSTERS, SIGNALS, STORE, STRUCTURE, TRIMMED
+from traceprism.errors import InputError
+from traceprism.paraver.source import Source
+from traceprism.runtime.workspace import Stage, Workspace, require_space
+from traceprism.settings.model import Settings
+from traceprism.store.store import Store
+
+# Each stage imports its own code, so that a command loads only what it runs.
+
+_GZIP_RATIO = 8  # text per byte of gzip, usually less
+_STORE_SHARE, _DERIVED_SHARE = 0.2, 0.15  # of the text
+
+
+def store_stage(workspace: Workspace, source: Source, settings: Settings, *, derived: bool) -> Stage:
+    """The store of `source`. A folder belongs to one trace: the same file, or the same content elsewhere."""
+    from traceprism.paraver.ingest import write_store
+
+    origin = {"path": str(source.path.resolve()), "content": source.content_id()}
+    if (present := workspace.finished(STORE)) and not present.result.items() & origin.items():
+        raise InputError(
+            f"{workspace.path}: holds the results of another trace ({present.result['path']}); choose a new folder"
+        )
+    workspace.require_outside_stages(source.path)
+
+    def build(folder: Path) -> dict[str, str]:
+        text = source.size * (_GZIP_RATIO if source.compressed else 1)
+        require_space(folder, int(text * (_STORE_SHARE + _DERIVED_SHARE * derived)))
+        write_store(source, folder, settings.ingest.shard_size)
+        return origin
+
+    return workspace.stage(STORE, None, [source.fingerprint(), settings.ingest.model_dump()], build, resumable=True)
+
+
+def stored_stage(workspace: Workspace) -> Stage:
+    if not (stage := workspace.finished(STORE)):
+        raise InputError(f"{workspace.path}: holds no finished store; run `traceprism ingest` or `analyze` first")
+    return stage
+
+
+def bursts_stage(workspace: Workspace, store: Stage) -> Stage:
+    from traceprism.bursts.derive import derive_activity
+
+    return workspace.stage(BURSTS, store, None, lambda folder: derive_activity(Store(store.path), folder))
+
+
+def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings: Settings) -> dict[str, Any]:
+    """Everything after the bursts. Returns those parts of the summary."""
+    import numpy as np
+
+    from traceprism.bursts.activity import Activity
+    from traceprism.clustering.stage import cluster_bursts, stage_inputs
+    from traceprism.cuts.cutter import Cutter
+    from traceprism.efficiency.factors import run_usage
+    from traceprism.signals.stage import write_signals
+    from traceprism.structure import iterations
+    from traceprism.structure.stage import find_structure
+
+    store, activity = Store(stored.path), Activity(bursts.path)
+    signals = workspace.stage(
+        SIGNALS,
+        bursts,
+        settings.signals.model_dump(),
+        lambda folder: write_signals(store, activity, folder, settings.signals),
+    )
+    structure = workspace.stage(
+        STRUCTURE,
+        bursts,
+        settings.structure.model_dump(),
+        lambda folder: find_structure(store, activity, folder, settings.structure),
+    )
+    table, regions = structure.path / iterations.FILE, structure.result["regions"]
+
+    def build_clusters(folder: Path) -> dict[str, Any]:
+        main = max(regions, key=lambda region: region["efficiency"]["runtime_ns"], default=None)
+        rows = main and iterations.read_iterations(table, ["begin_ns", "end_ns"], region=main["id"])
+        edges = np.column_stack(list(rows.values())) if rows else None
+        return cluster_bursts(store, activity, folder, settings.clustering, edges)
+
+    clusters = workspace.stage(CLUSTERS, structure, stage_inputs(settings.clustering), build_clusters)
+    cutter = Cutter(store, activity, regions, table, clusters.path)
+    trimmed = workspace.stage(
+        TRIMMED,
+        clusters,
+        settings.trim.model_dump(),
+        lambda folder: cutter.write_representatives(folder, settings.trim),
+    )
+    shutil.copyfile(table, workspace.claim(iterations.FILE))
+    return structure.result | {
+        "efficiency": run_usage(activity, store.span).efficiency(),
+        "signals": signals.result,
+        "clustering": clusters.result,
+        "trimmed": [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result],
+    }

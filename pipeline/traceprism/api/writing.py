@@ -1,0 +1,121 @@
+"""Writing traces: the whole run again, a part of it, or a made-up one."""
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from traceprism.api import stages
+from traceprism.api.layout import BURSTS, CLUSTERS, STRUCTURE
+from traceprism.bursts.activity import Activity
+from traceprism.cuts.cutter import Cutter, cluster_annotations
+from traceprism.errors import InputError
+from traceprism.paraver.export import export_trace
+from traceprism.runtime.progress import log
+from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
+from traceprism.settings.model import TrimSettings, validated
+from traceprism.store.selection import Selection, parse_ranges
+from traceprism.store.store import Store
+from traceprism.structure import iterations as iteration_table
+from traceprism.synth.program import Program
+from traceprism.synth.trace import iterations_for_size, write_synthetic
+from traceprism.units import parse_duration, parse_size
+
+
+def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> dict[str, Any]:
+    """Write every record of a store as .prv or .prv.gz, with the cluster labels if the run has been analysed."""
+    workspace, path = Workspace(Path(folder)), Path(output)
+    store = Store(_stored(workspace, path).path)
+    require_space(path.parent, store.manifest.text_bytes // (8 if path.suffix.lower() == ".gz" else 1))
+    labels = workspace.current(CLUSTERS) if clusters else None
+    return {"path": str(path), "bytes": export_trace(store, path, cluster_annotations(labels.path if labels else None))}
+
+
+def trim(
+    folder: str | PathLike,
+    output: str | PathLike,
+    *,
+    begin: int | str | None = None,
+    end: int | str | None = None,
+    iterations: int | None = None,
+    max_size: int | str | None = None,
+    region: int | None = None,
+    ranks: str | None = None,
+    event_types: str | None = None,
+    min_burst: int | str = 0,
+) -> dict[str, Any]:
+    """Write a part of a run: a time window, `iterations` of a loop, or as many as fit in `max_size`.
+
+    With none of those and no filter, the loop's representative iterations. `region` is the loop's id; unset, the longest. Times and
+    sizes are numbers (nanoseconds, bytes) or text such as `1.5s` and `20MB`. `ranks` (from 0) and `event_types` are
+    lists such as `0-3,8`. Running states shorter than `min_burst` are left out.
+    """
+    by_time = begin is not None or end is not None
+    if by_time + (iterations is not None) + (max_size is not None) > 1 or (by_time and region is not None):
+        raise InputError("choose one of a time window, a number of iterations and a size")
+    tolerance = validated(TrimSettings, {"iterations": iterations}).tolerance
+    path = Path(output)
+    cutter = _cutter(Workspace(Path(folder)), path)
+    try:
+        selection = _selection(cutter, begin, end, ranks, event_types, parse_duration(min_burst))
+        size = None if max_size is None else parse_size(max_size)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+    filters_only = size is None and (ranks or event_types or min_burst)
+    wants_loop = (
+        iterations or region is not None or not (by_time or filters_only or (size is not None and not cutter.regions))
+    )
+    loop, excerpt = cutter.region(region) if wants_loop else None, None
+    if size is not None:
+        selection, excerpt = cutter.fit(selection, loop, size, tolerance)
+    elif loop:
+        excerpt = cutter.excerpt(loop, iterations, tolerance)
+        selection = replace(selection, begin=excerpt.begin_ns, end=excerpt.end_ns)
+    written = cutter.write(selection, path)
+    cut = {"path": str(path), "begin_ns": selection.begin, "end_ns": selection.end, "bytes": written}
+    return cut | ({"region": loop["id"]} | cutter.describe(loop, excerpt, written) if loop and excerpt else {})
+
+
+def synthesize(output: str | PathLike, *, size: int | str | None = None, **program: Any) -> dict[str, Any]:
+    """Write the trace of a made-up program; `size` sets the iterations. Returns what was planted."""
+    planted = validated(Program, program)
+    if size is not None:
+        try:
+            planted = planted.model_copy(update={"iterations": iterations_for_size(planted, parse_size(size))})
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    return write_synthetic(planted, Path(output))
+
+
+def _stored(workspace: Workspace, output: Path) -> Stage:
+    stage, target = stages.stored_stage(workspace), output.resolve()
+    if target == Path(stage.result["path"]) and target.exists():
+        raise InputError(f"{output}: is the trace that {workspace.path} was made from; choose another name")
+    workspace.require_outside_stages(output)
+    return stage
+
+
+def _cutter(workspace: Workspace, output: Path) -> Cutter:
+    stored = _stored(workspace, output)
+    if not (bursts := workspace.current(BURSTS)):
+        log.info("deriving the bursts and calls, once for this store")
+        with open_workspace(workspace.path) as locked:
+            bursts = stages.bursts_stage(locked, stored)
+    structure, clusters = workspace.current(STRUCTURE), workspace.current(CLUSTERS)
+    regions, table = (structure.result["regions"], structure.path / iteration_table.FILE) if structure else ([], None)
+    return Cutter(Store(stored.path), Activity(bursts.path), regions, table, clusters.path if clusters else None)
+
+
+def _selection(
+    cutter: Cutter, begin: int | str | None, end: int | str | None, ranks: str | None, types: str | None, min_burst: int
+) -> Selection:
+    span, manifest = cutter.store.span, cutter.store.manifest
+    first = span.begin if begin is None else max(parse_duration(begin), span.begin)
+    last = span.end if end is None else min(parse_duration(end), span.end)
+    if first >= last:
+        raise InputError(f"the window holds nothing: the run lasts from {span.begin:,} to {span.end:,} ns")
+    selection = Selection(first, last, *(parse_ranges(text) if text else () for text in (ranks, types)), min_burst)
+    if (highest := max((high for _, high in selection.ranks), default=0)) >= manifest.ranks:
+        raise InputError(f"there is no rank {highest}: the ranks of {manifest.name} are 0-{manifest.ranks - 1}")
+    return selection

@@ -1,0 +1,174 @@
+"""The commands: options in, one call of the public API, text out."""
+
+import json
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import traceprism
+from traceprism.cli import text
+from traceprism.cli.console import show_progress
+from traceprism.units import format_duration, format_size
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Trace = Annotated[Path, Argument(metavar="TRACE", help="A .prv or .prv.gz file.", readable=False)]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A folder written by ingest or analyze.")]
+OutputFolder = Annotated[
+    Path, Option("--output", "-o", metavar="DIR", help="A new or empty folder, or this trace's own.")
+]
+OutputTrace = Annotated[Path, Option("--output", "-o", metavar="OUT.prv", help="The trace to write: .prv or .prv.gz.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting; may be repeated.")
+]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Log the time of every step.")]
+
+
+def _show(lines: Iterable[str]) -> None:
+    print("\n".join(lines))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        _show([f"traceprism {version('traceprism')}"])
+        raise typer.Exit
+
+
+@app.callback()
+def options(_: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
+    """Post-mortem analysis of large HPC traces."""
+
+
+@app.command()
+def analyze(
+    trace: Trace,
+    output: OutputFolder,
+    config: Config = None,
+    overrides: Overrides = None,
+    quiet: Quiet = False,
+    verbose: Verbose = False,
+) -> None:
+    """Find a trace's loops, clusters and efficiency, and cut it."""
+    settings = traceprism.load_settings(config, overrides or ())
+    with show_progress(quiet=quiet, verbose=verbose):
+        summary = traceprism.analyze(trace, output, settings)
+    _show(text.summary_lines(summary, str(output)))
+
+
+@app.command()
+def ingest(
+    trace: Trace,
+    output: OutputFolder,
+    config: Config = None,
+    overrides: Overrides = None,
+    quiet: Quiet = False,
+    verbose: Verbose = False,
+) -> None:
+    """Read a trace into a Parquet store, and nothing more."""
+    settings = traceprism.load_settings(config, overrides or ())
+    with show_progress(quiet=quiet, verbose=verbose):
+        held = traceprism.ingest(trace, output, settings)
+    _show(text.trace_lines(held))
+
+
+@app.command()
+def cluster(
+    folder: Folder, config: Config = None, overrides: Overrides = None, quiet: Quiet = False, verbose: Verbose = False
+) -> None:
+    """Cluster a store's bursts again, without reading the trace."""
+    settings = traceprism.load_settings(config, overrides or ())
+    with show_progress(quiet=quiet, verbose=verbose):
+        summary = traceprism.cluster(folder, settings)
+    _show(text.summary_lines(summary, str(folder)))
+
+
+@app.command()
+def info(
+    path: Annotated[Path, Argument(metavar="TRACE_OR_DIR", readable=False)],
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    quiet: Quiet = False,
+) -> None:
+    """Show what a trace or store holds, and the time per call."""
+    with show_progress(quiet=quiet):
+        found = traceprism.info(path)
+    _show([json.dumps(found, indent=1)] if as_json else text.info_lines(found))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    output: OutputTrace,
+    clusters: Annotated[bool, Option(help="Add each burst's cluster, if the run has been analysed.")] = True,
+    quiet: Quiet = False,
+) -> None:
+    """Write a store as the whole trace again."""
+    with show_progress(quiet=quiet):
+        written = traceprism.export(folder, output, clusters=clusters)
+    _show([f"{text.printable(written['path'])}: {format_size(written['bytes'])} of text"])
+
+
+@app.command()
+def trim(
+    folder: Folder,
+    output: OutputTrace,
+    begin: Annotated[str | None, Option("--from", metavar="TIME", help="Such as 1.5s; a bare number is in ns.")] = None,
+    end: Annotated[str | None, Option("--to", metavar="TIME")] = None,
+    iterations: Annotated[int | None, Option(metavar="N", help="The N iterations that best match the loop.")] = None,
+    max_size: Annotated[str | None, Option(metavar="SIZE", help="As many iterations as fit, such as 50MB.")] = None,
+    region: Annotated[int | None, Option(metavar="ID", help="The loop; by default the longest.")] = None,
+    ranks: Annotated[str | None, Option(metavar="LIST", help="Ranks to keep, from 0, such as 0-3,8.")] = None,
+    events: Annotated[
+        str | None, Option(metavar="LIST", help="Event types to keep, such as 50000001-50000003.")
+    ] = None,
+    min_burst: Annotated[str | None, Option(metavar="TIME", help="Leave out shorter Running states.")] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Write a part of a run as a well-formed trace."""
+    with show_progress(quiet=quiet):
+        cut = traceprism.trim(
+            folder,
+            output,
+            begin=begin,
+            end=end,
+            iterations=iterations,
+            max_size=max_size,
+            region=region,
+            ranks=ranks,
+            event_types=events,
+            min_burst=min_burst or 0,
+        )
+    _show([text.cut_line(cut)])
+
+
+@app.command()
+def synth(
+    context: typer.Context,
+    output: OutputTrace,
+    ranks: int = 8,
+    iterations: int = 100,
+    size: Annotated[str | None, Option(metavar="SIZE", help="Such as 2GB; it sets the iterations.")] = None,
+    phases: Annotated[int, Option(help="Bursts per iteration, each of its own cluster.")] = 3,
+    inner: Annotated[int, Option(help="Iterations of a solver nested in each iteration.")] = 0,
+    period: Annotated[str, Option(metavar="TIME", help="Computation per iteration.")] = "10ms",
+    jitter: Annotated[float, Option(help="Spread of a burst's length between iterations.")] = 0.02,
+    drift: Annotated[float, Option(help="Change of the period from the first iteration to the last.")] = 0.0,
+    imbalance: Annotated[float, Option(help="How much more the last rank computes than the mean.")] = 0.1,
+    noise: Annotated[float, Option(help="Share of iterations in which a rank is held up.")] = 0.0,
+    counters: bool = True,
+    calls: bool = True,
+    callers: bool = True,
+    seed: int = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Write the trace of a made-up program with a known structure."""
+    program = {name: value for name, value in context.params.items() if name not in ("output", "quiet")}
+    with show_progress(quiet=quiet):
+        truth = traceprism.synthesize(output, **program)
+    planted = f"{ranks:,} ranks, {truth['program']['iterations']:,} iterations, {format_duration(truth['duration_ns'])}"
+    _show([f"{text.printable(str(output))}: {planted}, {format_size(output.stat().st_size)}"])

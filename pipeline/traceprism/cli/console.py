@@ -1,0 +1,69 @@
+"""Progress on standard error: bars on a terminal, plain lines anywhere else."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from traceprism.runtime.progress import listen, log
+
+_LOG_EVERY_S = 30
+
+
+def show_progress(*, quiet: bool = False, verbose: bool = False) -> AbstractContextManager:
+    if quiet:
+        return nullcontext()
+    return _bars() if sys.stderr.isatty() and not verbose else _lines(verbose)
+
+
+@contextmanager
+def _handled(handler: logging.Handler, level: int) -> Iterator[None]:
+    log.addHandler(handler)
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+@contextmanager
+def _lines(verbose: bool) -> Iterator[None]:
+    shown, shown_at = "", 0.0
+
+    def report(step: str, done: int, total: int) -> None:
+        nonlocal shown, shown_at
+        if step != shown:
+            log.info("%s", step)
+        elif time.monotonic() - shown_at >= _LOG_EVERY_S:
+            log.info("%s: %d of %d tasks", step, done, total)
+        else:
+            return
+        shown, shown_at = step, time.monotonic()
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    with _handled(handler, logging.DEBUG if verbose else logging.INFO), listen(report):
+        yield
+
+
+@contextmanager
+def _bars() -> Iterator[None]:
+    from rich.console import Console
+    from rich.logging import RichHandler
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    progress = Progress(
+        SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn(), console=console, transient=True
+    )
+    bars: dict[str, TaskID] = {}
+
+    def report(step: str, done: int, total: int) -> None:
+        if step not in bars:
+            bars[step] = progress.add_task(step, total=None)
+        progress.update(bars[step], completed=done, total=total if total > 1 or done else None)
+
+    handler = RichHandler(console=console, show_time=False, show_level=False, show_path=False)
+    with progress, _handled(handler, logging.INFO), listen(report):
+        yield

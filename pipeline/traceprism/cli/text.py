@@ -1,0 +1,128 @@
+"""Results as short text for a terminal or a job's log."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from traceprism.units import format_duration, format_size
+
+_ROWS = 8
+
+
+def printable(text: str) -> str:
+    """Text from a trace or a file name cannot move the cursor or change the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+    """The first and last columns are text, the others numbers."""
+    cells = [list(heads), *([printable(str(cell)) for cell in row] for row in rows)]
+    first, *widths, _ = (max(len(row[column]) for row in cells) for column in range(len(heads)))
+    return ["  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:-1], widths), row[-1]]).rstrip() for row in cells]
+
+
+def trace_lines(trace: dict[str, Any]) -> list[str]:
+    runtime = "no states" if trace["begin_ns"] is None else format_duration(trace["end_ns"] - trace["begin_ns"])
+    lines = [
+        f"{printable(trace['name'])}: {trace['ranks']:,} ranks, {trace['threads']:,} threads, {runtime}, "
+        f"{format_size(trace['text_bytes'])} of text",
+        "  " + ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items()),
+        f"  counters: {', '.join(trace['counters']) or 'none'}",
+    ]
+    counts = {name: count for name, count in trace.get("set_aside", {}).items() if count and not name.endswith("_ns")}
+    if counts:
+        lines.append(
+            "  set aside: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+        )
+    return lines
+
+
+def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
+    efficiency = summary["efficiency"]
+    lines = [
+        *trace_lines(summary["trace"]),
+        "",
+        f"Parallel efficiency {_percent(efficiency['parallel_efficiency'])} = "
+        f"load balance {_percent(efficiency['load_balance'])} x "
+        f"communication {_percent(efficiency['communication_efficiency'])}"
+        + (f"; IPC {efficiency['ipc']:.2f}" if efficiency["ipc"] else ""),
+    ]
+    if unusual := summary["signals"]["unusual_ranks"]:
+        lines.append(
+            f"Ranks unlike the rest: {', '.join(map(str, unusual[:_ROWS]))}" + ", ..." * (len(unusual) > _ROWS)
+        )
+    lines += ["", *_loop_lines(summary["regions"]), "", *_cluster_lines(summary["clustering"])]
+    if summary["trimmed"]:
+        lines += ["", "Trimmed traces", *(f"  {cut_line(cut)}" for cut in summary["trimmed"])]
+    return [*lines, "", f"Results are in {printable(folder)}"]
+
+
+def _loop_lines(regions: list[dict[str, Any]]) -> list[str]:
+    if not regions:
+        return ["No loop found"]
+    depth: dict[int | None, int] = {None: -1}
+    rows = []
+    for region in regions:
+        depth[region["id"]] = depth[region["parent"]] + 1
+        perturbed = sum(region["perturbed_iterations"].values())
+        notes = [region["evidence"][0], *[f"{perturbed} perturbed"] * bool(perturbed)]
+        notes += [f"drifts {region['drift']:+.0%}"] * region["drifts"]
+        times = map(format_duration, (region["period_ns"], region["begin_ns"], region["end_ns"]))
+        shares = _percent(region["efficiency"]["parallel_efficiency"]), f"{region['confidence']:.2f}"
+        rows.append(
+            (
+                "  " * depth[region["id"]] + str(region["id"]),
+                f"{region['iterations']:,}",
+                *times,
+                *shares,
+                "; ".join(notes),
+            )
+        )
+    return [
+        "Loops",
+        *_table(("id", "iterations", "period", "from", "to", "efficiency", "confidence", "evidence"), rows),
+    ]
+
+
+def _cluster_lines(clustering: dict[str, Any]) -> list[str]:
+    if not (clusters := clustering["clusters"]):
+        return ["No clusters found"]
+    score = "" if clustering["spmd_score"] is None else f", SPMD score {clustering['spmd_score']:.2f}"
+    rows = [(own["id"], f"{own['bursts']:,}", _percent(own["time_share"]), "") for own in clusters[:_ROWS]]
+    head = f"Clusters: {len(clusters)}, noise {_percent(clustering['noise_time_share'])} of the time{score}"
+    return [head, *_table(("id", "bursts", "time", ""), rows)]
+
+
+def cut_line(cut: dict[str, Any]) -> str:
+    line = f"{printable(cut['path'])}: {format_size(cut['bytes'])}, "
+    if "iterations" not in cut:
+        return line + f"from {format_duration(cut['begin_ns'])} to {format_duration(cut['end_ns'])}"
+    line += f"{cut['iterations']} iteration{'s' * (cut['iterations'] > 1)} of loop {cut['region']}"
+    return (
+        line
+        + f", {cut['reduction']:,.0f}x smaller, efficiency off by {abs(cut['error']['parallel_efficiency']) * 100:.2f} points"
+    )
+
+
+def info_lines(info: dict[str, Any]) -> list[str]:
+    trace, lines = info["trace"], trace_lines(info["trace"])
+    if info["event_types"]:
+        rows = [(event["type"], f"{event['count']:,}", event["label"]) for event in info["event_types"]]
+        lines += ["", "Event types", *_table(("type", "count", "label"), rows)]
+    if info["profile"]:
+        total = ((trace["end_ns"] or 0) - (trace["begin_ns"] or 0)) * trace["threads"]
+        calls = [
+            (
+                call["kind"],
+                f"{call['calls']:,}",
+                format_duration(call["total_ns"]),
+                _percent(call["total_ns"] / total if total > 0 else None),
+                call["name"],
+            )
+            for call in info["profile"]
+        ]
+        lines += ["", "Time per call, over all threads", *_table(("kind", "calls", "time", "share", "name"), calls)]
+    return lines

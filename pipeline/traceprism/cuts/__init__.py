@@ -1,0 +1,1 @@
+"""Choosing the part of a run that stands for it."""

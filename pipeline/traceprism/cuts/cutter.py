@@ -1,0 +1,136 @@
+"""Cutting an analysed run: by time, by iterations or to a size."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traceprism.arrays import Columns, take
+from traceprism.bursts.activity import Activity
+from traceprism.clustering.labels import label_names, label_table
+from traceprism.cuts.representative import COLUMNS, Excerpt, representative
+from traceprism.errors import InputError
+from traceprism.paraver.annotations import Annotations
+from traceprism.paraver.cut import Cut
+from traceprism.settings.model import TrimSettings
+from traceprism.store.model import Window
+from traceprism.store.selection import Selection
+from traceprism.store.store import Store
+from traceprism.structure.iterations import read_iterations
+from traceprism.units import format_size
+
+MINOR_SHARE = 0.05  # of all loops' time: a smaller loop gets a cut only if one matches it
+
+
+@dataclass(frozen=True)
+class Cutter:
+    store: Store
+    activity: Activity
+    regions: list[dict[str, Any]]  # none if the run has not been analysed
+    iterations_file: Path | None
+    clusters: Path | None
+
+    def write_representatives(self, folder: Path, settings: TrimSettings) -> list[dict[str, Any]]:
+        """One cut per top-level loop. Paths are relative to `folder`."""
+        tops, cuts = [region for region in self.regions if region["parent"] is None], []
+        for region in tops:
+            excerpt = self.excerpt(region, settings.iterations, settings.tolerance)
+            minor = _time(region) < MINOR_SHARE * sum(map(_time, tops))
+            if not minor or abs(excerpt.error["parallel_efficiency"] or 0) <= 2 * settings.tolerance:
+                name = f"region-{region['id']}.prv"
+                size = self.write(Selection(excerpt.begin_ns, excerpt.end_ns), folder / name)
+                cuts.append({"region": region["id"], "path": name} | self.describe(region, excerpt, size))
+        return cuts
+
+    def describe(self, region: dict[str, Any], excerpt: Excerpt, size: int) -> dict[str, Any]:
+        span = self.store.span
+        return {
+            "begin_ns": excerpt.begin_ns,
+            "end_ns": excerpt.end_ns,
+            "first_iteration": excerpt.first + 1,
+            "iterations": excerpt.iterations,
+            "perturbed_iterations": excerpt.perturbed,
+            "bytes": size,
+            "reduction": self.store.manifest.text_bytes / size,
+            "time_reduction": _time(region) / (excerpt.end_ns - excerpt.begin_ns),
+            "weight": _time(region) / (span.end - span.begin),
+            "error": excerpt.error,
+        }
+
+    def region(self, number: int | None) -> dict[str, Any]:
+        """The region with this id, or the top-level one that takes most time."""
+        chosen = [r for r in self.regions if (r["parent"] is None if number is None else r["id"] == number)]
+        if not chosen:
+            problem = (
+                f"has no region {number}"
+                if self.regions
+                else "has no loop"
+                if self.iterations_file
+                else "is not analysed"
+            )
+            raise InputError(f"{self.store.path.parent}: the run {problem}; cut it by time with --from and --to")
+        return max(chosen, key=_time)
+
+    def excerpt(self, region: dict[str, Any], count: int | None, tolerance: float) -> Excerpt:
+        nested = any(
+            other["parent"] == region["id"] and other["iterations"] >= 4 * region["iterations"]
+            for other in self.regions
+        )
+        assert self.iterations_file
+        rows = read_iterations(self.iterations_file, COLUMNS, region=region["id"])
+        return representative(self.activity, region, rows, count=count, tolerance=tolerance, nested=nested)
+
+    def fit(
+        self, filters: Selection, region: dict[str, Any] | None, size: int, tolerance: float
+    ) -> tuple[Selection, Excerpt | None]:
+        """As many of a loop's iterations as fit in `size` bytes; failing one, as much time as fits."""
+        selection = filters
+        if region:
+            count = region["iterations"]
+            while count:
+                excerpt = self.excerpt(region, count, tolerance)
+                selection = replace(filters, begin=excerpt.begin_ns, end=excerpt.end_ns)
+                if (found := self._cut(selection).size(size)) <= size:
+                    return selection, excerpt
+                count = min(count - 1, count * size // found + 1)
+        while (found := self._cut(selection).size(size)) > size:
+            length = int((selection.end - selection.begin) * max(0.05, 0.95 * size / found))
+            if length < 1:
+                raise InputError(f"no cut fits in {format_size(size)}: the header and one state per thread take more")
+            selection = replace(selection, end=selection.begin + length)
+        return selection, None
+
+    def write(self, selection: Selection, path: Path) -> int:
+        return self._cut(selection).write(path)
+
+    def _cut(self, selection: Selection) -> Cut:
+        return Cut(
+            self.store, self.activity, selection, replace(self.cluster_labels, iterations=self._marks(selection))
+        )
+
+    @cached_property
+    def cluster_labels(self) -> Annotations:
+        return cluster_annotations(self.clusters)
+
+    def _marks(self, selection: Selection) -> list[Columns]:
+        """The iterations in the cut, by depth of nesting."""
+        if not self.regions or not self.iterations_file:
+            return []
+        depth = np.zeros(len(self.regions) + 1, int)
+        for region in self.regions:  # parents come first
+            depth[region["id"]] = 0 if region["parent"] is None else depth[region["parent"]] + 1
+        window = Window(selection.begin, selection.end)
+        rows = read_iterations(self.iterations_file, ["region", "iteration", "begin_ns", "end_ns"], window=window)
+        return [
+            take(rows, depth[rows["region"]] == level) for level in range(depth[rows["region"]].max(initial=-1) + 1)
+        ]
+
+
+def cluster_annotations(clusters: Path | None) -> Annotations:
+    return Annotations(label_table(clusters), label_names(clusters)) if clusters else Annotations()
+
+
+def _time(region: dict[str, Any]) -> int:
+    return region["efficiency"]["runtime_ns"]

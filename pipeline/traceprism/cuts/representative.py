@@ -1,0 +1,126 @@
+"""The few consecutive iterations that best match their loop."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from traceprism.arrays import Columns, length
+from traceprism.bursts.activity import Activity
+from traceprism.efficiency.measure import measure
+
+COLUMNS = [
+    "begin_ns",
+    "end_ns",
+    "runtime_ns",
+    "useful_total_ns",
+    "useful_max_ns",
+    "useful_instructions",
+    "useful_cycles",
+    "perturbed",
+]
+MAX_SHARE = 0.2  # of a loop's time, once it has enough iterations to choose from
+_FEW = 8
+_FACTORS = ("parallel_efficiency", "load_balance", "communication_efficiency")
+_MEASURED = 6  # candidates of each length that are measured exactly
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    first: int  # iteration, from 0
+    iterations: int
+    begin_ns: int
+    end_ns: int
+    perturbed: int  # iterations
+    error: dict[str, float | None]  # against the loop: efficiencies as differences, the others relative
+
+    @property
+    def misfit(self) -> float:
+        return float(_misfit({name: np.array(value or 0.0) for name, value in self.error.items()}))
+
+
+def _misfit(error: Columns) -> np.ndarray:
+    """The worst error, weighted: parallel efficiency comes first, and the mean iteration time last."""
+    weights = dict.fromkeys(error, 0.5) | {"parallel_efficiency": 1.0, "period": 0.05}
+    return np.max([np.nan_to_num(np.abs(value)) * weights[name] for name, value in error.items()], axis=0)
+
+
+def representative(
+    activity: Activity, region: dict[str, Any], rows: Columns, *, count: int | None, tolerance: float, nested: bool
+) -> Excerpt:
+    """The best `count` iterations; without it, the fewest whose errors are within `tolerance`.
+
+    Longer windows, and then perturbed ones, are considered only while none matches the parallel efficiency.
+    """
+    best: Excerpt | None = None
+    threads = len(activity.active_threads)
+    for counts, clean in _tiers(length(rows), count, nested):
+        firsts = [
+            (first, size) for size in counts for first in _shortlist(rows, size, clean, threads, limited=count is None)
+        ]
+        excerpts = _measure(activity, region, rows, firsts)
+        if matching := [excerpt for excerpt in excerpts if excerpt.misfit <= tolerance]:
+            return min(matching, key=lambda excerpt: (counts.index(excerpt.iterations), excerpt.misfit))
+        best = min(filter(None, [best, *excerpts]), key=lambda excerpt: excerpt.misfit, default=None)
+        if best and (count or length(rows) < 20):
+            return best
+        if close := [
+            e for e in filter(None, [best, *excerpts]) if abs(e.error["parallel_efficiency"] or 0) <= tolerance
+        ]:
+            return min(close, key=lambda excerpt: excerpt.misfit)
+    return best or _measure(activity, region, rows, [(int(rows["runtime_ns"].argmin()), 1)])[0]
+
+
+def _tiers(total: int, count: int | None, nested: bool) -> Iterator[tuple[list[int], bool]]:
+    if count:
+        yield from (([min(count, total)], clean) for clean in (True, False))
+        return
+    most = max(1, int(MAX_SHARE * total))
+    # Two iterations show a repeat; one does too if it holds a loop. A long loop keeps its cut under 1%.
+    few = [size for size in ((1, 2, 3, 4, 6, _FEW) if nested else (2, 3, 4, 6, _FEW, 1)) if size <= most]
+    many = [size for size in (5, 7, 10, 12, 16, 24, 32, 48, 64, 96, 128) if size <= most]
+    short = [size for size in many if total < 1000 or size < total / 110]
+    yield from ((few, True), (short, True), (few + short, False), (many[len(short) :], False))
+
+
+def _shortlist(rows: Columns, size: int, clean: bool, threads: int, *, limited: bool) -> list[int]:
+    """First iterations of the windows that look best by per-iteration totals."""
+    sums = {name: np.r_[0, np.nan_to_num(rows[name].astype(float)).cumsum()] for name in COLUMNS[2:]}
+    window = {name: total[size:] - total[:-size] for name, total in sums.items()}
+
+    def gap(top: str, bottom: str, *, relative: bool = False) -> np.ndarray:
+        whole = sums[top][-1] / (sums[bottom][-1] or 1)
+        return (window[top] / window[bottom].clip(min=1) - whole) / (whole or 1 if relative else 1)
+
+    error = {
+        "parallel_efficiency": gap("useful_total_ns", "runtime_ns") / threads,
+        "communication_efficiency": gap("useful_max_ns", "runtime_ns"),
+        "ipc": gap("useful_instructions", "useful_cycles", relative=True),
+        "period": window["runtime_ns"] / size / rows["runtime_ns"].mean() - 1,
+    }
+    allowed = (window["perturbed"] == 0) | (not clean)
+    if limited and length(rows) >= 20:
+        allowed &= window["runtime_ns"] <= MAX_SHARE * sums["runtime_ns"][-1]
+    firsts = np.flatnonzero(allowed)
+    overall = firsts[np.argsort(_misfit(error)[firsts], kind="stable")[: _MEASURED - 1]]
+    closest = firsts[np.argsort(np.abs(error["parallel_efficiency"][firsts]), kind="stable")[:1]]
+    return list(dict.fromkeys([*overall.tolist(), *closest.tolist()]))
+
+
+def _measure(
+    activity: Activity, region: dict[str, Any], rows: Columns, windows: list[tuple[int, int]]
+) -> list[Excerpt]:
+    edges = [np.array([[rows["begin_ns"][first], rows["end_ns"][first + size - 1]]]) for first, size in windows]
+    whole, excerpts = region["efficiency"], []
+    for (first, size), ((begin, end),), measured in zip(
+        windows, edges, measure(activity, edges, "representative", calls=False), strict=True
+    ):
+        own = measured.usage.efficiency()
+        error = {name: None if None in (own[name], whole[name]) else own[name] - whole[name] for name in _FACTORS}
+        error["ipc"] = own["ipc"] / whole["ipc"] - 1 if own["ipc"] and whole["ipc"] else None
+        error["period"] = float((end - begin) / size / rows["runtime_ns"].mean() - 1)
+        excerpts.append(
+            Excerpt(first, size, int(begin), int(end), int(rows["perturbed"][first : first + size].sum()), error)
+        )
+    return excerpts

@@ -1,0 +1,84 @@
+"""A loop, as every detector reports it."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+
+
+class Evidence(StrEnum):
+    MARKER = "marker event"
+    CALLS = "call sequence"
+    BURSTS = "long bursts"
+    TEMPLATE = "template alignment of burst lengths"
+    SIGNAL = "template alignment of a signal"
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Per-iteration arrays, in time order."""
+
+    begin: np.ndarray
+    end: np.ndarray
+    support: np.ndarray  # 0..1: how well the iteration repeats a neighbour, in content and in length
+    bits: np.ndarray  # its part of the evidence against chance
+    tokens: np.ndarray  # its calls on the thread that was read; 0 if unknown
+    evidence: Evidence
+    regular: bool = True  # most iterations take about as long as the one before
+    needs_child: bool = False  # its content varies too: it is a loop only if a regular one is nested in it
+    children: tuple["Loop", ...] = field(default=())
+
+    def __len__(self) -> int:
+        return len(self.begin)
+
+    @cached_property
+    def duration(self) -> np.ndarray:
+        return self.end - self.begin
+
+    @cached_property
+    def time(self) -> int:
+        return int(self.duration.sum())
+
+    @cached_property
+    def score(self) -> float:
+        """The time that it explains."""
+        return float((self.duration * self.support).sum())
+
+    @cached_property
+    def middle(self) -> np.ndarray:
+        return self.begin + self.duration // 2
+
+    @cached_property
+    def period(self) -> float:
+        return float(np.median(self.duration))
+
+    def take(self, rows: np.ndarray | slice) -> "Loop":
+        return replace(self, **{name: getattr(self, name)[rows] for name in ARRAYS})
+
+    def iteration_at(self, times: np.ndarray) -> np.ndarray:
+        """The iteration that holds each time, or -1."""
+        index = np.searchsorted(self.begin, times, side="right") - 1
+        return np.where((index >= 0) & (times < self.end[index]), index, -1)
+
+    def inside(self, other: "Loop") -> np.ndarray:
+        """Which iterations have their middle in one of `other`'s."""
+        if self.end[-1] <= other.begin[0] or other.end[-1] <= self.begin[0]:
+            return np.zeros(len(self), bool)
+        return other.iteration_at(self.middle) >= 0
+
+    def closed_up(self) -> "Loop":
+        """With no time between iterations."""
+        return replace(self, end=np.r_[self.begin[1:], self.end[-1]])
+
+    def with_edges(self, begin: np.ndarray, end: np.ndarray) -> "Loop":
+        """Other iterations, each described as the nearest present one is."""
+        nearest = np.searchsorted(self.begin, (begin + end) // 2).clip(1, len(self)) - 1
+        return replace(self.take(nearest), begin=begin, end=end)
+
+
+ARRAYS = ("begin", "end", "support", "bits", "tokens")
+
+
+def concat_loops(loops: list[Loop]) -> Loop:
+    return replace(loops[0], **{name: np.concatenate([getattr(loop, name) for loop in loops]) for name in ARRAYS})

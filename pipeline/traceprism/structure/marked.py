@@ -1,0 +1,43 @@
+"""The loop that a program marks itself, with an event at the start of each iteration."""
+
+import numpy as np
+
+from traceprism.arrays import Columns, concat, take
+from traceprism.errors import InputError
+from traceprism.runtime.graph import compute, map_tasks, reduce_tree
+from traceprism.store.store import EVENTS, Store, scan_events
+from traceprism.store.tables import Table
+from traceprism.structure.loops import Evidence, Loop
+
+
+def marked_loop(store: Store, event_type: int) -> Loop:
+    """From the first thread that has the event. The last iteration ends at a zero value, or after a usual period."""
+    problem = f"structure.marker: {store.manifest.name} has"
+    if all(event.type != event_type for event in store.manifest.event_types):
+        raise InputError(f"{problem} no event of type {event_type}; `traceprism info` lists the types")
+    parts = map_tasks(_marks, store.table(EVENTS).split(), event_type=event_type)
+    marks = compute("marker events", reduce_tree(_first_thread, parts))
+    begin = np.unique(marks["time"][marks["starts"]])
+    begin = begin[store.span.holds(begin)]
+    if len(begin) < 2:
+        raise InputError(f"{problem} fewer than two non-zero events of type {event_type} on a thread")
+    stops = marks["time"][marks["time"] > begin[-1]]
+    last_end = stops.min() if len(stops) else begin[-1] + int(np.median(np.diff(begin)))
+    end = np.r_[begin[1:], min(last_end, store.span.end)]
+    sure = np.ones(len(begin))
+    return Loop(begin, end, sure, 64 * sure, 0 * begin, Evidence.MARKER)
+
+
+def _marks(events: Table, *, event_type: int) -> Columns:
+    found = {"thread": np.empty(0, np.int32), "time": np.empty(0, np.int64), "starts": np.empty(0, bool)}
+    for rows, pairs in scan_events(events, ["thread", "time_ns", "pairs"]):
+        at = np.flatnonzero(pairs["type"] == event_type)
+        row = np.searchsorted(rows["pairs"].cumsum(), at, side="right")
+        marks = {"thread": rows["thread"][row], "time": rows["time_ns"][row], "starts": pairs["value"][at] != 0}
+        found = _first_thread([found, marks])
+    return found
+
+
+def _first_thread(parts: list[Columns]) -> Columns:
+    marks = concat(parts)
+    return take(marks, marks["thread"] == marks["thread"].min(initial=2**31 - 1))

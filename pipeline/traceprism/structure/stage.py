@@ -1,0 +1,144 @@
+"""The structure stage: loops become regions, with measured iterations, evidence and a sampling plan."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traceprism.arrays import Columns
+from traceprism.bursts.activity import Activity
+from traceprism.efficiency.measure import Measured, measure
+from traceprism.runtime.graph import compute, task
+from traceprism.settings.model import StructureSettings
+from traceprism.signals.binning import Grid, signal_graph
+from traceprism.store.model import MPI_KINDS, Window
+from traceprism.store.store import Store
+from traceprism.structure import iterations, sampling
+from traceprism.structure.detect import detect_loops
+from traceprism.structure.loops import Evidence, Loop
+from traceprism.structure.perturbation import CAUSES, drift, perturbations
+from traceprism.structure.spectral import MIN_CORRELATION, correlation_at
+
+_EXCERPT_ITERATIONS, _BINS_PER_ITERATION = 16, 256  # where a loop's signals are looked at closely
+_OUTPUT_SHARE = 0.2  # of a stretch's length spent in I/O, over all threads, that makes it an output phase
+
+
+def find_structure(store: Store, activity: Activity, folder: Path, settings: StructureSettings) -> dict[str, Any]:
+    """Write the iterations table into `folder`. Returns the summary's `regions` and `phases`."""
+    detection = detect_loops(store, activity, settings)
+    tops, tree = detection.loops, list(_walk(detection.loops))
+    between = _between(tops, store.span)
+    series = [np.column_stack([loop.begin, loop.end]) for loop, _ in tree]
+    series += [sampling.fixed_intervals(loop.begin[0], loop.end[-1]) for loop in tops]
+    measured = measure(activity, series + [between] * bool(tops and len(between)), "iterations")
+    ids = {loop: number for number, (loop, _) in enumerate(tree, 1)}
+    intervals = dict(zip(tops, measured[len(tree) :], strict=False))
+    spectra = _look_closely(store, activity, [loop for loop, _ in tree])
+
+    regions, tables = [], []
+    for (loop, parent), own, (correlations, shape_hz) in zip(tree, measured, spectra, strict=False):
+        rows = own.rows | {"region": np.full(len(loop), ids[loop]), "iteration": np.arange(1, len(loop) + 1)}
+        rows["cause"] = perturbations(rows, _position(loop, parent))
+        tables.append(rows)
+        region = {"id": ids[loop], "parent": ids[parent] if parent else None} | _describe(loop, own, rows)
+        region |= _evidence(loop, correlations, detection.others)
+        region["sampling"] = None if parent else sampling.sampling_plan(rows, intervals[loop].rows, shape_hz)
+        regions.append(region)
+    has_mpi = any(site.kind in MPI_KINDS for site in activity.index.sites)
+    iterations.write_iterations(folder / iterations.FILE, tables, has_mpi=has_mpi)
+
+    phases = [_phase("loop", loop.begin[0], loop.end[-1], ids[loop]) for loop in tops]
+    for at, (begin, end) in enumerate(between):
+        writes = tops and measured[-1].rows["io_ns"][at] >= _OUTPUT_SHARE * (end - begin)
+        phases.append(
+            _phase("start-up" if tops and end == tops[0].begin[0] else "output" if writes else "other", begin, end)
+        )
+    return {"regions": regions, "phases": sorted(phases, key=lambda phase: phase["begin_ns"])}
+
+
+def _walk(loops: list[Loop] | tuple[Loop, ...], parent: Loop | None = None) -> Iterator[tuple[Loop, Loop | None]]:
+    for loop in loops:
+        yield loop, parent
+        yield from _walk(loop.children, loop)
+
+
+def _between(tops: list[Loop], span: Window) -> np.ndarray:
+    edges = np.array([span.begin, *(edge for loop in tops for edge in (loop.begin[0], loop.end[-1])), span.end])
+    return edges.reshape(-1, 2)[edges[::2] < edges[1::2]]
+
+
+def _phase(kind: str, begin: int, end: int, region: int | None = None) -> dict[str, Any]:
+    return {"kind": kind, "begin_ns": int(begin), "end_ns": int(end), "region": region}
+
+
+def _position(loop: Loop, parent: Loop | None) -> np.ndarray:
+    if parent is None:
+        return np.zeros(len(loop), np.int64)
+    holder = parent.iteration_at(loop.middle)
+    return np.arange(len(loop)) - np.searchsorted(np.maximum.accumulate(holder), holder)
+
+
+def _describe(loop: Loop, measured: Measured, rows: Columns) -> dict[str, Any]:
+    change, drifts = drift(loop.duration)
+    counts = np.bincount(rows["cause"], minlength=len(CAUSES) + 1)[1:].tolist()
+    return {
+        "begin_ns": int(loop.begin[0]),
+        "end_ns": int(loop.end[-1]),
+        "iterations": len(loop),
+        "period_ns": round(loop.time / len(loop)),
+        "median_period_ns": round(loop.period),
+        "period_cv": float(loop.duration.std() / loop.duration.mean()),
+        "drift": change,
+        "drifts": drifts,
+        "perturbed_iterations": dict(zip(CAUSES, counts, strict=True)),
+        "efficiency": measured.usage.efficiency(),
+    }
+
+
+def _evidence(loop: Loop, correlations: dict[str, float], others: list[list[Loop]]) -> dict[str, Any]:
+    """Confidence starts from how well iterations repeat and how unlikely that is by chance. Each independent witness
+    that agrees removes part of the remaining doubt; other threads that all disagree lower it."""
+    periodic = {name: value for name, value in correlations.items() if value >= MIN_CORRELATION}
+    agreeing = sum(any(_same_loop(loop, other) for other, _ in _walk(tree)) for tree in others)
+    doubt = 1 - loop.support.mean() * (1 - 2 ** (-max(loop.bits.sum(), 0) / 8))
+    if loop.evidence != Evidence.SIGNAL:
+        doubt *= 1 - max(periodic.values(), default=0) / 2
+    confidence = 1 - doubt * 0.7**agreeing
+    evidence = [str(loop.evidence), *(f"autocorrelation of {name}" for name in periodic)]
+    return {
+        "confidence": round(float(confidence * (0.8 if others and not agreeing else 1)), 3),
+        "evidence": evidence + [f"{agreeing + 1} of {len(others) + 1} threads read"] * bool(agreeing),
+        "autocorrelation": {name: round(value, 3) for name, value in correlations.items()},
+    }
+
+
+def _same_loop(loop: Loop, other: Loop) -> bool:
+    return abs(np.count_nonzero(other.inside(loop)) - len(loop)) <= max(1, 0.05 * len(loop))
+
+
+def _look_closely(store: Store, activity: Activity, loops: list[Loop]) -> list[tuple[dict[str, float], float | None]]:
+    """Per loop, from a few iterations in its middle: each signal's correlation at the period, and the sampling
+    frequency that shows an iteration's shape."""
+    excerpts = []
+    for loop in loops:
+        run = np.cumsum(np.r_[0, loop.begin[1:] - loop.end[:-1] > loop.period / 2])
+        unbroken = np.flatnonzero(run == run[len(run) // 2])
+        chosen = loop.take(unbroken[max(0, (len(unbroken) - _EXCERPT_ITERATIONS) // 2) :][:_EXCERPT_ITERATIONS])
+        grid = Grid.over(int(chosen.begin[0]), int(chosen.end[-1]), _BINS_PER_ITERATION * len(chosen))
+        excerpts.append((grid, chosen.period))
+    if not excerpts:
+        return []
+    signals = signal_graph(store, activity, [grid for grid, _ in excerpts])
+    graph = [
+        task(_spectral_view, own, grid=grid, period=period)
+        for own, (grid, period) in zip(signals, excerpts, strict=True)
+    ]
+    return compute("evidence", graph)
+
+
+def _spectral_view(signals: Columns, *, grid: Grid, period: float) -> tuple[dict[str, float], float | None]:
+    correlations = {
+        name: correlation_at(own[0], period / grid.width) for name, own in signals.items() if name != "perturbed"
+    }
+    return correlations, sampling.shape_frequency(signals["computing"][0], grid.width, period)

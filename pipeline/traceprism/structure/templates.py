@@ -1,0 +1,81 @@
+"""Loops in the lengths of a thread's successive bursts, for where its calls do not tell iterations apart.
+
+Counting in bursts, not in time, makes jitter and drift in time irrelevant to the period.
+"""
+
+import numpy as np
+
+from traceprism.signals.spectra import autocorrelation
+from traceprism.structure.alignment import find_cycles
+from traceprism.structure.loops import Evidence, Loop
+from traceprism.structure.sequence import Sequence
+
+MAX_PERIOD = 256  # bursts
+MIN_Z = 6.0
+_SLIP = 7.0
+_SEED = 1 << 12  # bursts that a template is learnt from
+_ALIGNED_CELLS = 1 << 27
+
+
+def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> list[Loop]:
+    lead = sequence.lead[stretch]
+    series = np.log(lead + 0.02 * lead.mean() + 1)  # the shortest bursts are mostly measurement noise
+    free, loops = np.ones(len(series), bool), []
+    for seed in _seeds(len(series)):
+        if not free[seed].all() or not (found := _period(series[seed], min_iterations)):
+            continue
+        period, z = found
+        taken = np.flatnonzero(~free)
+        low = max(taken[taken < seed.start].max(initial=-1) + 1, seed.start - _ALIGNED_CELLS // period // 2)
+        high = min(taken[taken >= seed.stop].min(initial=len(series)), low + _ALIGNED_CELLS // period)
+        for cycles in find_cycles(
+            series[low:high], period, slice(seed.start - low, seed.stop - low), _SLIP, min_iterations
+        ):
+            starts = cycles.starts + low
+            if _period(series[starts[0] : starts[-1]][: 4 * _SEED], min_iterations):
+                free[starts[0] : starts[-1]] = False
+                loops.append(_loop(sequence, starts + stretch.start, period, z))
+        free[seed] = False
+    return [loop for loop in loops if len(loop) >= min_iterations]
+
+
+def _seeds(size: int) -> list[slice]:
+    """Windows to look for a period in, long ones first; at most 256 of each length."""
+    seeds, width = [], min(size, _SEED)
+    while width >= 24:
+        starts = np.unique(np.linspace(0, size - width, min(2 * size // width - 1, 256)).astype(int))
+        seeds += [slice(start, start + width) for start in starts.tolist()]
+        width //= 4
+    return seeds
+
+
+def _period(series: np.ndarray, min_cycles: int) -> tuple[int, float] | None:
+    """The shortest period whose multiples correlate about as well as any's, and its z score, if that is significant.
+
+    Differences are used, which removes trends and slow changes.
+    """
+    steps = np.diff(series)
+    periods = np.arange(2, min(MAX_PERIOD, len(series) // min_cycles) + 1)
+    if not len(periods):
+        return None
+    limit = np.quantile(np.abs(steps), 0.95)
+    correlation = autocorrelation(steps.clip(-limit, limit))
+    lags = periods[:, None] * np.arange(1, 9)
+    used = lags <= len(steps) // 2
+    height = (correlation[lags * used] / (1 - lags * used / len(steps)) * used).sum(axis=1) / used.sum(axis=1).clip(
+        min=1
+    )
+    z = height * np.sqrt(((len(steps) - lags) * used).sum(axis=1) / 1.5)
+    if z.max() < MIN_Z:
+        return None
+    best = np.flatnonzero((z >= MIN_Z) & (height >= 0.8 * height[z >= MIN_Z].max()))[0]
+    return int(periods[best]), float(z[best])
+
+
+def _loop(sequence: Sequence, starts: np.ndarray, period: int, z: float) -> Loop:
+    tokens, edges = np.diff(starts), sequence.ready[starts]
+    support = np.where(tokens == period, 0.95, 0.4)
+    loop = Loop(
+        edges[:-1], edges[1:], support, np.full(len(tokens), z * z / 2 / len(tokens)), tokens, Evidence.TEMPLATE
+    )
+    return loop.take(loop.duration > 0)
