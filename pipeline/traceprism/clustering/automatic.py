@@ -33,6 +33,7 @@ class _Scale(NamedTuple):
 _COUNTERS, _DURATIONS = _Scale(1 / 128, 0.02, 0.1), _Scale(1 / 32, 0.1, 0.4)
 
 
+_ROW = 1 << 20  # more nodes than any logarithm spans
 _Nodes = tuple[np.ndarray, np.ndarray, np.ndarray]  # the lattice's occupied keys in order, their bursts and time
 
 
@@ -51,10 +52,10 @@ def fit_automatic(blocks: Sequence[Table], space: Space, kept: Sample) -> Fitted
         fitted = fit_by_pass(blocks, space, tuned.modes.label, len(tuned.modes.peaks), _parameters(tuned) | how)
         return replace(fitted, landmarks=(sample, kept.counts))
 
-    lattice = Grid(scale.step, 1, np.full(space.dimensions, -APART), scale.step, 1 << 31 * np.arange(space.dimensions))
+    lattice = Grid(scale.step, 1, np.full(space.dimensions, -APART), scale.step, _ROW ** np.arange(space.dimensions))
     nodes = reduce_tree(_merge, map_tasks(_occupy, blocks, space=space, lattice=lattice), fan_in=16)
     tuned, (keys, bursts, times) = compute("DBSCAN", (tuning, nodes))
-    points = lattice.low + (keys[:, None] // lattice.strides % (1 << 31) + 0.5) * lattice.side
+    points = lattice.low + (np.column_stack([keys % _ROW, keys // _ROW][: space.dimensions]) + 0.5) * lattice.side
     weights = bursts * kept.chances(times / bursts)  # what each node would weigh in the sample that was tuned on
     labels, eps, found = tuner.cluster(points, weights, tuned)
     how = {"fitted_on": "all bursts", "eps": eps, "rounding": scale.step, "dbscan_clusters": found}

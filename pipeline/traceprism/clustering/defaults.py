@@ -15,6 +15,7 @@ from traceprism.errors import InputError
 _FILTERED_TIME = 0.01  # the most that the duration filter drops
 _OVERHEAD_NS = 10_000  # shorter bursts are largely the tracer's own time
 _MAX_FILTER_NS = 250_000
+_RATE, _LEAST_RATE = "_per_instruction", 1e-7
 _MAX_CONTEXTS = 1024
 _MIN_SELECTION_ROWS = 30
 
@@ -55,6 +56,9 @@ def known_features(sample: Sample, counters: Sequence[str], *, plain: bool) -> d
     """Every feature that can be named. IPC is linear in plain DBSCAN, as analysts' values of eps assume."""
     features = [Feature(DURATION, (DURATION,))]
     features += [Feature(name, (name,), shift=float(name not in ("instructions", "cycles"))) for name in counters]
+    if "instructions" in counters:
+        others = [name for name in counters if name not in ("instructions", "cycles")]
+        features += [Feature(name + _RATE, (name, "instructions"), shift=_LEAST_RATE) for name in others]
     if "instructions" in counters and "cycles" in counters:
         ipc = Feature("ipc", ("instructions", "cycles"), log=not plain)
         features.append(replace(ipc, high=max(32.0, 20 * _usual(ipc, sample))))
@@ -84,7 +88,12 @@ def selection(known: dict[str, Feature], sample: Sample, space: Space) -> dict[s
     table = Space(tuple(candidates), space.min_duration, space.rate_limits).screen(sample.bursts).points
     if len(table) < _MIN_SELECTION_ROWS:
         return None
-    found, names = select_features(table), [feature.name for feature in candidates]
+    # A counter that grows with the work says more as a rate; one that does not would only mirror the instructions.
+    variances = dict(zip((feature.name for feature in candidates), table.var(axis=0), strict=True))
+    rated = [name for name in variances if name + _RATE in variances]
+    dropped = {name if variances[name + _RATE] < 0.9 * variances[name] else name + _RATE for name in rated}
+    names = [name for name in variances if name not in dropped]
+    found = select_features(table[:, [name not in dropped for name in variances]])
     groups = dict(zip(names, found.groups.tolist(), strict=True))
     return {
         "selected": [names[column] for column in found.selected],

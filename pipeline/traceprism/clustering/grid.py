@@ -46,7 +46,7 @@ class Grid:
 
     @classmethod
     def over(cls, limits: np.ndarray, eps: float, min_points: float) -> "Grid":
-        low, high = limits
+        (low, high), eps = limits, min(eps, 1e100)  # its square must be finite
         if len(low) > MAX_DIMENSIONS:
             raise GridUseless(f"{len(low)} features are too many for a grid")
         side = eps / np.sqrt(len(low)) * (1 - 1e-6)  # rounding must not put points further than eps in one cell
@@ -65,7 +65,7 @@ class Grid:
 
     def keys(self, points: np.ndarray) -> np.ndarray:
         keys = np.empty(len(points), np.int64)
-        kernels.cell_keys(points, self.low, self.side, self.strides, keys)
+        kernels.cell_keys(points, self.low, 1 / self.side, self.strides, keys)
         return keys
 
     def cells_of(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -22,11 +22,11 @@ def _root(parent: np.ndarray, cell: int) -> int:
 
 
 @kernel
-def cell_keys(points: np.ndarray, low: np.ndarray, side: float, strides: np.ndarray, keys: np.ndarray) -> None:
+def cell_keys(points: np.ndarray, low: np.ndarray, per_unit: float, strides: np.ndarray, keys: np.ndarray) -> None:
     for row in range(len(points)):
         key = 0
         for axis in range(points.shape[1]):
-            key += int((points[row, axis] - low[axis]) / side) * strides[axis]
+            key += int((points[row, axis] - low[axis]) * per_unit) * strides[axis]
         keys[row] = key
 
 

@@ -38,7 +38,12 @@ def organization_axes(active: np.ndarray, passive: np.ndarray) -> list[Axis]:
     if not len(wide):
         return []
     places = _self_organise(active, (directions[:, wide] * np.sqrt(variances[wide])).T)
-    return [_read_axis(place, active, passive) for place in places.T if np.ptp(place)]
+    axes = [_read_axis(place, active, passive) for place in places.T if np.ptp(place)]
+    if len(axes) == 2:
+        one, other = (axis.extent for axis in axes)
+        if abs(one @ other) >= 0.7 * np.linalg.norm(one) * np.linalg.norm(other):  # too thin: the map has folded
+            return axes[:1]
+    return axes
 
 
 def _self_organise(points: np.ndarray, spread: np.ndarray) -> np.ndarray:

@@ -24,7 +24,8 @@ def fit_plain(blocks: Sequence[Table], space: Space, kept: Sample, eps: float | 
     """`kept` samples the bursts that `space` lets through. A parameter that is not given is tuned on it."""
     low, high = compute("scaling features", reduce_tree(_widest, map_tasks(_bounds, blocks, space=space)))
     space = replace(space, bounds=(low, high))
-    parameters: dict[str, Any] = {"method": "plain", "chosen": "given" if eps and min_points else "partly tuned"}
+    chosen = ("tuned", "partly tuned", "given")[bool(eps) + bool(min_points)]
+    parameters: dict[str, Any] = {"method": "plain", "chosen": chosen}
     if not (eps and min_points):
         points = space.screen(kept.bursts).points[: tuner.SAMPLE]
         tuned = tuner.tune(points, resolution=_RESOLUTION, min_points=min_points, curvature=False)

@@ -13,7 +13,7 @@ import numpy as np
 
 from traceprism.jit import kernel
 
-_ROOM = 256  # columns to begin with
+_ROOM = 512  # columns to begin with
 _GAP = 0.3  # cost of a gap, where a match earns about 1 and a mismatch nothing
 
 
@@ -38,7 +38,9 @@ class Alignment(NamedTuple):
 def align(stretches: Sequence[Stretch], affinity: np.ndarray) -> Alignment:
     """`affinity[a, b]` is what a column of b earns for taking an a."""
     parts = [_align(stretch, affinity) for stretch in stretches if any(map(len, stretch.sequences))]
-    return Alignment(*map(np.concatenate, zip((np.empty((0, len(affinity))), np.empty(0)), *parts, strict=True)))
+    return Alignment(
+        *map(np.concatenate, zip((np.empty((0, len(affinity)), np.int32), np.empty(0)), *parts, strict=True))
+    )
 
 
 def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
@@ -48,28 +50,31 @@ def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
     usual = np.median([len(key) for key in copies.elements()])
     # A column keeps its number as others are inserted; `order` lists the numbers from left to right.
     order, placed = np.empty(0, np.int64), []
-    earnings, filled = np.zeros((_ROOM, len(affinity))), np.zeros(_ROOM)
-    aligned = 0
+    earnings, filled = np.zeros((len(affinity), _ROOM)), np.zeros(_ROOM)
+    aligned, related = 0, affinity > 0
     for key in sorted(copies, key=lambda key: (-copies[key], abs(len(key) - usual), key)):
-        sequence = np.frombuffer(key, np.int64)
+        sequence = np.frombuffer(key, np.int64).copy()
         places, old = np.empty(len(sequence), np.int64), np.empty(len(order), np.int64)
-        symbols, codes = np.unique(sequence, return_inverse=True)
-        gains = np.ascontiguousarray(earnings.take(order, axis=0).take(symbols, axis=1).T) / max(aligned, 1)
-        skip = _GAP * filled[order] / max(aligned, 1)
         moves = np.empty((len(sequence) + 1, len(order) + 1), np.int8)
-        width = _trace(codes, gains, skip, np.empty(len(order) + 1), moves, places, old)
+        width = _trace(sequence, earnings, order, _GAP * filled[order], _GAP * aligned, moves, places, old)
         if width > len(filled):
-            earnings, filled = np.pad(earnings, ((0, width), (0, 0))), np.pad(filled, (0, width))
+            earnings, filled = np.pad(earnings, ((0, 0), (0, width))), np.pad(filled, (0, width))
         wider = np.full(width, -1)
         wider[width - old] = order
         wider[wider < 0] = np.arange(len(order), width)
         order, columns = wider, wider[width - places]
-        earnings[columns] += copies[key] * affinity[sequence]
+        place, label = np.nonzero(related[sequence])
+        earnings[label, columns[place]] += copies[key] * affinity[sequence[place], label]
         filled[columns] += copies[key]
         placed.append((columns, seen[sequence], copies[key]))
         aligned += copies[key]
 
-    counts, absent, place = np.zeros((len(order), alphabet)), np.zeros(len(order)), np.argsort(order)
+    return _count(stretch, placed, np.argsort(order), alphabet)
+
+
+def _count(stretch: Stretch, placed: list[tuple], place: np.ndarray, alphabet: int) -> Alignment:
+    """`placed` holds each distinct sequence's columns, labels and copies; `place` is where each column ended up."""
+    counts, absent = np.zeros((len(place), alphabet), np.int32), np.zeros(len(place))
     for columns, labels, repeats in placed:
         counts[place[columns], labels] += repeats
         absent[: place[columns[0]]] += repeats * stretch.cut_start
@@ -81,24 +86,25 @@ def _align(stretch: Stretch, affinity: np.ndarray) -> Alignment:
 def _trace(
     sequence: np.ndarray,
     earnings: np.ndarray,
+    order: np.ndarray,
     skip: np.ndarray,
-    best: np.ndarray,
+    insert: float,
     moves: np.ndarray,
     columns: np.ndarray,
     old: np.ndarray,
 ) -> int:
     """Needleman-Wunsch against a profile. Returns the new number of columns, and fills in those of the symbols and of
     the old columns, counted from 1 at the end."""
-    best[0] = 0.0
+    best = np.zeros(len(skip) + 1)
     for column in range(len(skip)):
         best[column + 1] = best[column] - skip[column]
     for place in range(len(sequence)):
         symbol, diagonal = sequence[place], best[0]
-        best[0] = left = diagonal - _GAP
+        best[0] = left = diagonal - insert
         for column in range(len(skip)):
-            matched, skipped = diagonal + earnings[symbol, column], left - skip[column]
+            matched, skipped = diagonal + earnings[symbol, order[column]], left - skip[column]
             diagonal = best[column + 1]
-            left = max(max(matched, diagonal - _GAP), skipped)
+            left = max(max(matched, diagonal - insert), skipped)
             best[column + 1] = left
             moves[place + 1, column + 1] = 0 if left == matched else 1 if left == skipped else 2
     place, column, width = len(sequence), len(skip), 0

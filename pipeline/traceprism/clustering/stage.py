@@ -18,7 +18,7 @@ from traceprism.clustering.fitted import Fitted
 from traceprism.clustering.plain import fit_plain
 from traceprism.clustering.sampling import Sample, sample_bursts
 from traceprism.clustering.sequences import read_stretches
-from traceprism.clustering.tally import ABSURD, LABEL, MEASURED, Tally, TallyPlan, label_bursts
+from traceprism.clustering.tally import ABSURD, BLOCK_ROWS, LABEL, MEASURED, Tally, TallyPlan, label_bursts
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.store.store import Store
 
@@ -114,7 +114,7 @@ def _fit(
     activity: Activity, space: Space, kept: Sample, settings: ClusteringSettings
 ) -> tuple[Fitted, list[spmd.Stretch]]:
     """The clusters, and the threads' sequences of them."""
-    blocks = activity.bursts.split()
+    blocks = activity.bursts.split(BLOCK_ROWS)
     if not length(kept.bursts):
         return Fitted(space, _nowhere, np.zeros(1, np.int64), np.zeros(1), np.zeros(1), {"method": None}), []
     if _is_plain(settings):

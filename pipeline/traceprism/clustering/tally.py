@@ -15,6 +15,7 @@ from traceprism.jit import kernel
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.tables import Part, Table, TableWriter
 
+BLOCK_ROWS = 1 << 17  # least bursts in a task; small, so that threads finish together
 EXAMPLES = 256  # bursts kept of each cluster, about
 MEASURED, TOTAL, BASE, ABSURD = range(4)  # per counter: usable readings, their sum, their bursts' base, absurd ones
 LABEL = " label"  # not a possible counter name
@@ -48,7 +49,7 @@ class TallyPlan:
 
 def label_bursts(bursts: Table, plan: TallyPlan, folder: Path) -> Tally:
     cells = (int(plan.rank.max(initial=0)) + 1) * (NOISE + plan.described)
-    blocks = bursts.split(max(1 << 18, 2 * cells))  # a task's per-rank totals must not outweigh its bursts
+    blocks = bursts.split(max(BLOCK_ROWS, 2 * cells))  # a task's per-rank totals must not outweigh its bursts
     graph = reduce_tree(_merge, map_tasks(_tally, enumerate(blocks), shared(plan), folder=folder), fan_in=4)
     tally = compute("labelling bursts", graph)
     order = np.lexsort((tally.examples["thread"], tally.examples["begin_ns"]))
