@@ -14,7 +14,7 @@ from traceprism.errors import InputError
 
 _FILTERED_TIME = 0.01  # the most that the duration filter drops
 _OVERHEAD_NS = 10_000  # shorter bursts are largely the tracer's own time
-_MAX_FILTER_NS = 250_000
+_MAX_FILTER_NS = 50_000
 _RATE, _LEAST_RATE = "_per_instruction", 1e-7
 _MAX_CONTEXTS = 1024
 _MIN_SELECTION_ROWS = 30

@@ -44,6 +44,8 @@ class Feature:
     def raw(self, bursts: Columns) -> np.ndarray:
         """NaN where a reading is missing or the value, or its logarithm, does not exist."""
         columns = [durations(bursts) if name == DURATION else bursts[name] for name in self.operands]
+        if self.operands == (DURATION,):  # always there, and positive
+            return columns[0].astype(float)
         with np.errstate(divide="ignore", invalid="ignore"):
             values = OPERATIONS[self.operation](*columns, dtype=float) if columns[1:] else columns[0].astype(float)
         undefined = values <= -self.shift if self.log else np.zeros(len(values), bool)
@@ -91,7 +93,7 @@ class Space:
     def screen(self, bursts: Columns) -> Screened:
         duration = durations(bursts)
         rows = np.flatnonzero(enough := duration >= self.min_duration)
-        labels = np.where(enough, np.int32(NOISE), np.int32(DURATION_FILTERED))
+        labels = DURATION_FILTERED + enough * np.int32(NOISE - DURATION_FILTERED)
         long = {name: bursts[name].take(rows) for name in self.counters} | {DURATION: duration.take(rows)}
         values = [feature.raw(long) for feature in self.features]
         outside, missing = np.zeros(len(rows), bool), np.zeros(len(rows), bool)

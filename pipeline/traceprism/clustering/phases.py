@@ -89,5 +89,5 @@ def refine(
 
 def matters(fitted: Fitted, threads: int) -> np.ndarray:
     time, bursts = fitted.times / fitted.times.sum(), fitted.bursts / fitted.bursts.sum()
-    recurs = fitted.bursts >= max(2, threads // 4)
+    recurs = fitted.bursts >= max(2, min(threads, 4), threads // 4)
     return (time >= _HEAVY_TIME) | (recurs & ((time >= _NEGLIGIBLE_TIME) | (bursts >= _NEGLIGIBLE_BURSTS)))

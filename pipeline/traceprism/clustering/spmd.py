@@ -128,7 +128,9 @@ def match_weights(bursts: np.ndarray, times: np.ndarray) -> np.ndarray:
 
 
 def spmd_score(scores: np.ndarray, times: np.ndarray) -> float | None:
-    """The clusters' scores weighted by their time. Noise, label 0, scores nothing; unseen clusters are left out."""
-    scores = np.append(0, scores[1:])
-    seen = ~np.isnan(scores)
-    return float(scores[seen] @ times[seen] / times[seen].sum()) if times[seen].sum() else None
+    """The clusters' scores weighted by their time. Noise, label 0, scores nothing, and a cluster that has no score
+    is taken to be like the others."""
+    seen = 1 + np.flatnonzero(~np.isnan(scores[1:]))
+    if not len(seen):
+        return 0.0 if len(times) == 1 and times[0] else None
+    return float(np.average(scores[seen], weights=times[seen]) * (1 - times[0] / times.sum()))

@@ -58,7 +58,7 @@ def cluster_bursts(
     describer = Describer(plan, tally, activity.sites, np.unique(rank[activity.active_threads]), iteration_numbers)
     clustered_time = tally.totals[labels.NOISE :, 1].sum()
     summary = {
-        "spmd_score": spmd.spmd_score(scores, fitted.times[: len(scores)]),
+        "spmd_score": spmd.spmd_score(scores, fitted.times),
         "noise_time_share": tally.totals[labels.NOISE, 1] / clustered_time if clustered_time else None,
         "clustered_time_share": clustered_time / tally.totals[:, 1].sum() if activity.bursts.rows else None,
         "cluster_count": len(fitted.times) - 1,
