@@ -39,9 +39,10 @@ class _Stretch:
     totals: Counter = field(default_factory=Counter)
 
 
-def derive_activity(store: Store, folder: Path, window_rows: int = WINDOW_ROWS) -> None:
+def derive_activity(store: Store, folder: Path, window_rows: int | None = None) -> None:
     """Write the bursts, the calls and their index into `folder`."""
     manifest, states, events = store.manifest, store.table(STATES), store.table(EVENTS)
+    window_rows = window_rows or WINDOW_ROWS
     vocabulary = Vocabulary(tuple(manifest.event_types), tuple(manifest.state_types))
     largest_file = max((part.rows for part in states.parts + events.parts), default=0)
     windows = tile(states.parts + events.parts, Window(), max(window_rows, 3 * largest_file))

@@ -1,19 +1,22 @@
 """The bursts and call marks that one window of the store shows, before they are stitched."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from traceprism.arrays import Columns, concat, factorize, hash_slots, length, offsets, take, thread_order
 from traceprism.bursts import kernels
 from traceprism.store.model import RUNNING, EventType, Role, StateType, Window
-from traceprism.store.store import PAIRS, read_events
+from traceprism.store.store import STATES, scan_events
 from traceprism.store.tables import Table
 
 STATE_TYPE = -1  # the event type of a call that a state stands in for
 SiteOrigin = list[int]  # event type and value of the call, then of its source line (or 0, 0)
 
+_STATE_COLUMNS = ("thread", "begin_ns", "end_ns", "state")
 _STATE_SITES = 1 << 40  # even, so never the site of an event
 
 
@@ -27,6 +30,11 @@ class Vocabulary:
     @cached_property
     def counters(self) -> list[str]:
         return [event.column for event in self.event_types if event.column]
+
+    @cached_property
+    def standing_in(self) -> list[int]:
+        """The states that stand in for calls, in rising order."""
+        return [state.state for state in self.state_types if state.kind]
 
     @cached_property
     def channels(self) -> list[EventType]:
@@ -57,24 +65,27 @@ class Extract:
 
 
 def extract(states: Table, events: Table, window: Window, vocabulary: Vocabulary) -> Extract:
-    intervals = states.read(["thread", "begin_ns", "end_ns", "state"], window)
+    # Each row group is cut down to the states that matter while it is still in the cache.
+    wanted, active, kept = [RUNNING, *vocabulary.standing_in], [np.empty(0, np.int64)], [STATES.empty(_STATE_COLUMNS)]
+    for group in states.scan(_STATE_COLUMNS, window):
+        active.append(np.flatnonzero(np.bincount(group["thread"])))
+        kept.append(take(group, np.isin(group["state"], wanted, kind="sort") & (group["end_ns"] > group["begin_ns"])))
+    intervals = concat(kept)
     bursts, overlaps = _running(intervals, window)
-    rows, pairs = read_events(events, ["thread", "time_ns", "pairs"], window)
+    groups = _in_time_order(scan_events(events, ["thread", "time_ns", "pairs"], window))
     counters = np.full((len(vocabulary.counters), length(bursts)), kernels.NO_READING)
-    marks, sites = _event_marks(rows, pairs, bursts, counters, vocabulary)
+    marks, sites = _event_marks(groups, bursts, counters, vocabulary)
     state_marks, state_sites = _state_marks(intervals, window, vocabulary)
-    if length(state_marks):
-        marks = concat([marks, state_marks])
-        marks = take(marks, thread_order(marks["thread"], marks["time_ns"]))
+    marks = concat([marks, state_marks]) if length(state_marks) else marks
+    marks = take(marks, thread_order(marks["thread"], marks["time_ns"]))
     around = kernels.sites_around(tuple(bursts.values()), (marks["thread"], marks["time_ns"], marks["site"]))
     bursts |= dict(zip(("site_before", "site_after", *vocabulary.counters), (*around, *counters), strict=True))
-    return Extract(bursts, marks, sites | state_sites, np.flatnonzero(np.bincount(intervals["thread"])), overlaps)
+    return Extract(bursts, marks, sites | state_sites, np.concatenate(active), overlaps)
 
 
 def _running(states: Columns, window: Window) -> tuple[Columns, tuple[int, int]]:
-    running = (states["state"] == RUNNING) & (states["end_ns"] > states["begin_ns"])
-    bursts = take({name: states[name] for name in ("thread", "begin_ns", "end_ns")}, running)
-    bursts = take(bursts, thread_order(bursts["thread"], bursts["begin_ns"]))
+    order = thread_order(states["thread"], states["begin_ns"])
+    bursts = take({name: states[name] for name in _STATE_COLUMNS[:3]}, order[(states["state"] == RUNNING)[order]])
     begin = kernels.clip_overlaps(*bursts.values())
     if np.array_equal(begin, bursts["begin_ns"]):
         return bursts, (0, 0)
@@ -87,34 +98,40 @@ def _running(states: Columns, window: Window) -> tuple[Columns, tuple[int, int]]
 
 
 def _event_marks(
-    rows: Columns, pairs: Columns, bursts: Columns, counters: np.ndarray, vocabulary: Vocabulary
+    groups: list[tuple[Columns, Columns]], bursts: Columns, counters: np.ndarray, vocabulary: Vocabulary
 ) -> tuple[Columns, dict[int, SiteOrigin]]:
-    dtypes = {"thread": "i4", "time_ns": "i8", "channel": "i2", "site": "i8", "origin": "i8", "line": "i8"}
-    marks = {name: np.empty(length(pairs), dtype) for name, dtype in dtypes.items()}
-    count = kernels.scan_events(
-        thread_order(rows["thread"], rows["time_ns"]),
-        (rows["thread"], rows["time_ns"], offsets(rows["pairs"])),
-        (pairs["type"], pairs["value"]),
-        vocabulary.meanings,
-        tuple(bursts.values()),
-        counters,
-        np.full(len(counters), -1),
-        tuple(marks.values()),
-    )
+    """The marks in time order. Fills in `counters`."""
+    dtypes = {"thread": "i4", "time_ns": "i8", "channel": "i2", "site": "i8", "value": "i8", "line": "i8"}
+    marks = {name: np.empty(sum(length(pairs) for _, pairs in groups), dtype) for name, dtype in dtypes.items()}
+    threads = 1 + max((int(rows["thread"].max()) for rows, _ in groups), default=0)
+    progress, count = kernels.new_progress(bursts["thread"], threads, len(counters)), 0
+    for rows, pairs in groups:
+        tables = tuple(rows.values()), tuple(pairs.values()), vocabulary.meanings, tuple(bursts.values())
+        count = kernels.scan_events(*tables, counters, progress, tuple(marks.values()), count)
     marks = take(marks, slice(count))
-    origins, lines = marks.pop("origin"), marks.pop("line")
     first = factorize(marks["site"])[1]
-    entries = first[marks["site"][first] != 0]
-    calls, lines = origins[entries], lines[entries]
-    fields = [pairs[name][at] * (at >= 0) for at in (calls, lines) for name in PAIRS.columns]
-    return marks, dict(zip(marks["site"][entries].tolist(), np.column_stack(fields).tolist(), strict=True))
+    entries = take(marks, first[marks["site"][first] != 0])
+    del marks["value"], marks["line"]
+    types = np.array([channel.type for channel in vocabulary.channels], np.int64)[entries["channel"]]
+    origins = np.column_stack([types, entries["value"], entries["line"] >> 32, entries["line"] & 0xFFFFFFFF])
+    return marks, dict(zip(entries["site"].tolist(), origins.tolist(), strict=True))
+
+
+def _in_time_order(groups: Iterable[tuple[Columns, Columns]]) -> list[tuple[Columns, Columns]]:
+    kept = [group for group in groups if length(group[0])]
+    times = [rows["time_ns"] for rows, _ in kept]
+    if all((time[1:] >= time[:-1]).all() for time in times) and all(a[-1] <= b[0] for a, b in pairwise(times)):
+        return kept
+    rows, pairs = (concat(tables) for tables in zip(*kept, strict=True))
+    order = np.argsort(rows["time_ns"], kind="stable")
+    ordered = take(rows, order)
+    moved = np.repeat(offsets(rows["pairs"])[order] - offsets(ordered["pairs"])[:-1], ordered["pairs"])
+    return [(ordered, take(pairs, np.arange(len(moved)) + moved))]
 
 
 def _state_marks(states: Columns, window: Window, vocabulary: Vocabulary) -> tuple[Columns, dict[int, SiteOrigin]]:
     """Exits come first, so that a stable sort by time ends one state before it enters the next."""
-    standing_in = np.array(sorted(state.state for state in vocabulary.state_types if state.kind), np.int64)
-    chosen = np.isin(states["state"], standing_in) & (states["end_ns"] > states["begin_ns"])
-    calls = take(states, chosen)
+    standing_in, calls = np.array(vocabulary.standing_in, np.int64), take(states, states["state"] != RUNNING)
     number = np.searchsorted(standing_in, calls["state"])
     common = {"thread": calls["thread"], "channel": (len(vocabulary.channels) - len(standing_in) + number).astype("i2")}
     sites = _STATE_SITES + 2 * standing_in

@@ -1,4 +1,4 @@
-"""Array kernels that turn states and events into bursts and calls. Every input is sorted by (thread, time).
+"""Array kernels that turn states and events into bursts and calls. Bursts and marks are sorted by (thread, time).
 
 A *mark* is the entry to a call (with its site) or an exit (site 0) on one *channel*: an event type, or the states.
 A *site* is a hash of what was called and from where.
@@ -16,6 +16,9 @@ UNRESOLVED = -1  # a site that another window knows
 SITE_BITS = (1 << 53) - 1  # exact in JSON and in float64
 
 U = np.uint64
+# A thread's progress: its last event's time, the burst there and whether readings count for it, that time's last
+# entry, the callers and line that came before any entry, and then the time of each counter's last reading.
+_TIME, _BURST, _COUNTING, _ENTRY, _STACK, _LINE, _READ_AT = range(7)
 _COUNTER, _COUNTER_SET, _CALL = int(Role.COUNTER), int(Role.COUNTER_SET), int(Role.CALL)
 _NESTED_CALL, _CALLER, _CALLER_LINE = int(Role.NESTED_CALL), int(Role.CALLER), int(Role.CALLER_LINE)
 
@@ -40,72 +43,73 @@ def add_readings(a: int, b: int) -> int:
     return BAD_READING if a < 0 or b < 0 or total < 0 else total  # type: ignore[return-value]
 
 
+def new_progress(burst_thread: np.ndarray, threads: int, counters: int) -> np.ndarray:
+    """What `scan_events` knows of each thread between events."""
+    progress = np.full((threads, _READ_AT + counters), -1)
+    progress[:, _BURST] = np.searchsorted(burst_thread, np.arange(threads, dtype=np.int32))
+    return progress
+
+
 @tight_kernel
 def scan_events(
-    order: np.ndarray,
     events: tuple,
     pairs: tuple,
     meanings: tuple,
     bursts: tuple,
     counters: np.ndarray,
-    read_at: np.ndarray,
+    progress: np.ndarray,
     marks: tuple,
+    n_marks: int,
 ) -> int:
-    """Add counter readings to the bursts, and write the marks. Returns the number of marks.
+    """Add the readings of events in time order to the bursts, and append their marks. Returns the number of marks.
 
     A burst gets the readings with begin < time <= end. Of several readings at one time only the first counts: the
-    others measure a call that took no time. A mark's `origin` and `line` are positions among the pairs.
-    `read_at` starts at -1 and holds the instant of each counter's last reading.
+    others measure a call that took no time. Callers belong to the last call entered at their time, or else the next.
     """
-    event_thread, event_time, first_pair = events
+    event_thread, event_time, event_pairs = events
     pair_type, pair_value = pairs
     slots, roles, columns = meanings
     burst_thread, burst_begin, burst_end = bursts
-    mark_thread, mark_time, mark_channel, mark_site, mark_origin, mark_line = marks
-    burst = n_marks = U(0)
-    instant, thread, time = -1, -1, -1
-    inside = baselines = False
-    entry, early_stack, early_line = -1, 0, -1  # this instant's last entry, and callers that came before any entry
+    mark_thread, mark_time, mark_channel, mark_site, mark_value, mark_line = marks
+    pair = U(0)
 
-    for position in order:
-        row = U(position)
-        if event_thread[row] != thread or event_time[row] != time:
-            instant, thread, time = instant + 1, event_thread[row], event_time[row]
-            while burst < U(len(burst_end)) and (
-                burst_thread[burst] < thread or (burst_thread[burst] == thread and burst_end[burst] < time)
-            ):
+    for row in range(len(event_thread)):
+        thread, time = event_thread[row], event_time[row]
+        own = progress[U(thread)]
+        burst = U(own[_BURST])
+        if own[_TIME] != time:
+            while burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_end[burst] < time:
                 burst += U(1)
-            inside = burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_begin[burst] < time
-            baselines, entry, early_stack, early_line = False, -1, 0, -1
-        for pair in range(first_pair[row], first_pair[row + U(1)]):
-            event_type, value = np.int64(pair_type[U(pair)]), pair_value[U(pair)]
+            own[_TIME], own[_BURST], own[_ENTRY], own[_STACK], own[_LINE] = time, burst, -1, 0, 0
+            own[_COUNTING] = burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_begin[burst] < time
+        for _ in range(event_pairs[row]):
+            event_type, value = np.int64(pair_type[pair]), pair_value[pair]
+            pair += U(1)
             slot = find_slot(slots, event_type)  # type: ignore[arg-type]
             role, column = roles[slot], U(columns[slot])
             if role == _COUNTER:
-                if inside and not baselines and read_at[column] != instant:
-                    read_at[column] = instant
+                if own[_COUNTING] and own[U(_READ_AT) + column] != time:
+                    own[U(_READ_AT) + column] = time
                     reading = value if value >= 0 else BAD_READING
                     counters[column, burst] = add_readings(counters[column, burst], reading)
-            elif role == _CALLER or role == _CALLER_LINE:
-                frame = mix(event_type, value) if value else 0  # type: ignore[arg-type]
-                line = pair if role == _CALLER_LINE and value else -1
-                if entry < 0:
-                    early_stack, early_line = early_stack ^ frame, early_line if early_line >= 0 else line
+            elif (role == _CALLER or role == _CALLER_LINE) and value:
+                frame = mix(event_type, value) & SITE_BITS & ~1  # type: ignore[arg-type]
+                line = (event_type << 32 | value & 0xFFFFFFFF) if role == _CALLER_LINE else 0
+                if own[_ENTRY] < 0:
+                    own[_STACK], own[_LINE] = own[_STACK] ^ frame, own[_LINE] or line
                 else:
-                    mark_site[U(entry)] ^= frame & SITE_BITS & ~1
-                    if mark_line[U(entry)] < 0:
-                        mark_line[U(entry)] = line
+                    entry = U(own[_ENTRY])
+                    mark_site[entry], mark_line[entry] = mark_site[entry] ^ frame, mark_line[entry] or line
             elif role == _CALL or role == _NESTED_CALL:
-                mark_thread[n_marks], mark_time[n_marks], mark_channel[n_marks] = thread, time, column
-                mark_site[n_marks] = 0
+                mark, n_marks = U(n_marks), n_marks + 1
+                mark_thread[mark], mark_time[mark], mark_channel[mark], mark_site[mark] = thread, time, column, 0
                 if value:
-                    mark_site[n_marks] = (mix(event_type, value) ^ early_stack) & SITE_BITS | 1  # type: ignore[arg-type]
-                    mark_origin[n_marks], mark_line[n_marks] = pair, early_line
-                    entry, early_stack, early_line = np.int64(n_marks), 0, -1  # type: ignore[assignment]
-                n_marks += U(1)
+                    mark_site[mark] = (mix(event_type, value) & SITE_BITS | 1) ^ own[_STACK]  # type: ignore[arg-type]
+                    mark_value[mark], mark_line[mark] = value, own[_LINE]
+                    own[_ENTRY], own[_STACK], own[_LINE] = mark, 0, 0
             elif role == _COUNTER_SET:
-                baselines = True
-    return np.int64(n_marks)  # type: ignore[return-value]
+                own[_COUNTING] = False
+    return n_marks
 
 
 @kernel

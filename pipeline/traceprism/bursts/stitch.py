@@ -35,7 +35,8 @@ def settle_bursts(bursts: Columns, *, whole_run: bool) -> tuple[Columns, Columns
     thread, before = bursts["thread"], bursts["site_before"]
     first, last = np.ones(len(thread), bool), np.ones(len(thread), bool)
     first[1:] = last[:-1] = thread[1:] != thread[:-1]
-    previous_call = np.where(first, 0 if whole_run else kernels.UNRESOLVED, np.roll(bursts["site_after"], 1))
+    previous_call = np.roll(bursts["site_after"], 1)
+    previous_call[first] = 0 if whole_run else kernels.UNRESOLVED
     bursts = bursts | {"site_before": np.where(before == kernels.UNRESOLVED, previous_call, before)}
     carried = (first | last) & (not whole_run)
     return take(bursts, ~carried), take(bursts, carried)

@@ -173,15 +173,20 @@ def find_runs(segments: tuple, by_timing: bool, links: np.ndarray, run_of: np.nd
 
 
 @tight_kernel
-def matched_bits(marker: np.ndarray, token: np.ndarray, surprise: np.ndarray, bits: np.ndarray) -> None:
-    """Per segment, the surprise in the first and last tokens (up to 32 each) that repeat the previous segment's."""
+def matched_bits(
+    marker: np.ndarray, token: np.ndarray, surprise: np.ndarray, given: tuple[int, int], bits: np.ndarray
+) -> None:
+    """Per segment, the surprise in the first and last tokens (up to 32 each) that repeat the previous segment's.
+
+    The `given` numbers of tokens before and after the marker's own are part of its definition, and no surprise.
+    """
     for segment in range(1, len(bits)):
         before, start, end = marker[segment - 1], marker[segment], marker[segment + 1]
         room, head, tail, total = min(start - before, end - start), 0, 0, 0.0
         while head < min(room, 32) and token[before + head] == token[start + head]:
-            total, head = total + surprise[start + head], head + 1
+            total, head = total + surprise[start + head] * (not 0 < head <= given[1]), head + 1
         while tail < min(room - head, 32) and token[start - 1 - tail] == token[end - 1 - tail]:
-            total, tail = total + surprise[end - 1 - tail], tail + 1
+            total, tail = total + surprise[end - 1 - tail] * (tail >= given[0]), tail + 1
         bits[segment] = total if end - start > 1 else 0.0
 
 

@@ -11,6 +11,7 @@ from traceprism.structure.loops import Evidence
 from traceprism.structure.sequence import Sequence
 
 _CONTEXTS = (2, 4, 8, 16, 64)
+_SEARCH_BITS = 5
 _PER_FAMILY, _PLAIN_MARKERS = 8, 64
 
 
@@ -18,12 +19,14 @@ _PER_FAMILY, _PLAIN_MARKERS = 8, 64
 class Marker:
     positions: np.ndarray
     evidence: Evidence
+    given: tuple[int, int]  # tokens before and after each position that the marker is defined by
+    search_bits: int  # extra evidence due because it was picked from so many
 
 
 def propose_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]:
     """The most evenly spaced markers of each family. Of markers that cut a loop equally often, only the first."""
     known: dict[int, list[tuple[int, int]]] = {}
-    for family, (positions, labels, evidence) in enumerate(_families(sequence)):
+    for family, (positions, labels, evidence, given) in enumerate(_families(sequence)):
         if len(positions) < min_iterations:
             continue
         count, first, last, score = kernels.survey(positions, labels, sequence.entry, int(labels.max()) + 1).T
@@ -37,19 +40,19 @@ def propose_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]
                 kept.append(label)
         kept.sort(key=lambda label: -score[label])
         for label in kept[: _PER_FAMILY if family else _PLAIN_MARKERS]:
-            yield Marker(positions[labels == label], evidence)
+            yield Marker(positions[labels == label], evidence, given, _SEARCH_BITS * (family > 0))
         for label in kept[_PER_FAMILY if family else _PLAIN_MARKERS :]:
             known[int(count[label])].remove((first[label], last[label]))
 
 
-def _families(sequence: Sequence) -> Iterator[tuple[np.ndarray, np.ndarray, Evidence]]:
+def _families(sequence: Sequence) -> Iterator[tuple[np.ndarray, np.ndarray, Evidence, tuple[int, int]]]:
     """Positions, and a label for each: the positions with one label are one marker."""
     token, everywhere = sequence.token, np.arange(len(sequence))
-    yield everywhere, token, Evidence.CALLS
+    yield everywhere, token, Evidence.CALLS, (0, 0)
 
     # A call after a long absence enters an inner loop.
     for positions in _ladder(sequence.gap, 1, 2):
-        yield positions, token[positions], Evidence.CALLS
+        yield positions, token[positions], Evidence.CALLS, (int(sequence.gap[positions].min(initial=32)), 0)
 
     # Where calls are made from many places and callers are unknown, a few in a row still tell the place.
     kinds = int(token.max()) + 1
@@ -58,7 +61,7 @@ def _families(sequence: Sequence) -> Iterator[tuple[np.ndarray, np.ndarray, Evid
         labels, first = factorize(hashes.view(np.int64))
         if len(first) > len(token) // 2 or len(first) == kinds:
             break
-        yield everywhere[: len(labels)], labels, Evidence.CALLS
+        yield everywhere[: len(labels)], labels, Evidence.CALLS, (0, size - 1)
         kinds = len(first)
 
     # Where the calls are all alike, a long burst can tell. Such bursts must hold some of the time to mean anything.
@@ -68,8 +71,8 @@ def _families(sequence: Sequence) -> Iterator[tuple[np.ndarray, np.ndarray, Evid
         typical[np.searchsorted(np.cumsum(typical), 0.002 * typical.sum())] / 2, typical[len(typical) // 8], 1
     )
     for positions in _ladder(lead, shortest, 1.6):
-        yield positions, token[positions], Evidence.BURSTS
-        yield positions, np.zeros(len(positions), np.int32), Evidence.BURSTS
+        yield positions, token[positions], Evidence.BURSTS, (0, 0)
+        yield positions, np.zeros(len(positions), np.int32), Evidence.BURSTS, (0, 0)
 
 
 def _ladder(values: np.ndarray, threshold: float, step: float) -> Iterator[np.ndarray]:

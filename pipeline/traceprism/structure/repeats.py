@@ -45,7 +45,7 @@ def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
         bits, content = _timing_bits(sequence, marker, linked, run, spread), likeness
     else:
         matched = np.zeros(len(tokens))
-        kernels.matched_bits(positions, sequence.token, sequence.surprise, matched)
+        kernels.matched_bits(positions, sequence.token, sequence.surprise, marker.given, matched)
         content = matched[linked] - np.where(likeness == kernels.SAME, 0, 5)
         bits = content + _regularity_bits(mean(spread.clip(max=1)), RANDOM_SPREAD)[run]
     alternating = np.r_[False, False, hashes[2:] == hashes[:-2]][linked] | (likeness != kernels.DIFFERENT)
@@ -57,10 +57,12 @@ def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
 
     def needed(covered: np.ndarray) -> np.ndarray:
         """The shorter a run, the more places it had to turn up in by chance."""
-        return _BASE_BITS + 2 * np.log2(len(sequence) / covered.clip(1, len(sequence)))
+        return _BASE_BITS + marker.search_bits + 2 * np.log2(len(sequence) / covered.clip(1, len(sequence)))
 
     evidence, covered = mean(bits) * count, np.bincount(run, tokens[linked]) * (count + 1) / count
-    significant = kept & (evidence >= needed(covered))
+    # Segments that merely resemble each other are common in random calls of few kinds.
+    exact = (mean(likeness == kernels.SAME) >= 0.3) | (mean(content) >= _RICH_BITS / 2) | (mean(spread) < 0.15)
+    significant = kept & (evidence >= needed(covered)) & (exact | by_timing)
     if not (
         significant.any() or (kept.any() and (evidence - needed(covered) + _BASE_BITS)[kept].sum() >= 2 * _BASE_BITS)
     ):
@@ -146,8 +148,5 @@ def _iterations(
     source, starts_run = np.insert(segments, at, segments[last[more]]), np.insert(starts_run, at, False)
 
     begin, end, opening = ready[first], ready[after], np.flatnonzero(starts_run)
-    # A run's first burst may be fused with whatever came before the loop.
-    usual = sequence.lead[first[opening + 1]]
-    fused = sequence.lead[first[opening]] > 2 * usual
-    begin[opening[fused]] = (sequence.entry[first[opening]] - usual)[fused]
+    begin[opening] = sequence.loop_begin(first[opening], first[opening + 1])
     return begin[end > begin], end[end > begin], source[end > begin]

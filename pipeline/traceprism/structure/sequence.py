@@ -30,6 +30,12 @@ class Sequence:
     def __len__(self) -> int:
         return len(self.token)
 
+    def loop_begin(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """When loops begin whose first two iterations start at these tokens. The first burst may be fused with
+        whatever came before the loop."""
+        usual = self.lead[second]
+        return np.where(self.lead[first] > 2 * usual, self.entry[first] - usual, self.ready[first])
+
     @cached_property
     def lead(self) -> np.ndarray:
         """The length of the computation before each token."""
@@ -46,9 +52,9 @@ class Sequence:
 
     @cached_property
     def surprise(self) -> np.ndarray:
-        """Bits that each token carries if tokens are drawn at random: the mean of a global and a local estimate."""
+        """Bits that each token carries if tokens are drawn at random, at its frequency overall or nearby."""
         overall = np.log2(len(self) / np.bincount(self.token), dtype=np.float32)[self.token]
-        return (overall + np.minimum(np.log2(self.gap, dtype=np.float32), overall)) / 2
+        return np.minimum(np.log2(self.gap, dtype=np.float32) + 1, overall)
 
     @cached_property
     def edges(self) -> tuple[np.ndarray, np.ndarray]:

@@ -73,7 +73,10 @@ def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, m
         for cycles in find_cycles(series, phases, seed, 0.5, min_iterations):
             times = np.r_[edges[clean], edges[clean[-1] + 1]][first + cycles.starts * stride]
             lengths = np.diff(cycles.starts)
-            if np.abs(np.diff(np.log(lengths))).mean() <= 0.25 and cycles.explained >= 0.4:
+            cycling = series[cycles.starts[0] : cycles.starts[-1]]
+            swings = np.abs(np.diff(cycling)).sum() / (2 * np.subtract(*np.quantile(cycling, [0.99, 0.01])) + 1e-12)
+            steady = np.abs(np.diff(np.log(lengths))).mean() <= 0.25
+            if steady and cycles.explained >= 0.4 and swings >= 0.5 * len(lengths):
                 each = np.ones(len(lengths))
                 bits = each * z * z / 2 / len(lengths)
                 loops.append(Loop(times[:-1], times[1:], each * cycles.explained, bits, 0 * lengths, Evidence.SIGNAL))

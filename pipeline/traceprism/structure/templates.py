@@ -24,7 +24,7 @@ def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> l
     for seed in _seeds(len(series)):
         if not free[seed].all() or not (found := _period(series[seed], min_iterations)):
             continue
-        period, z = found
+        period = found[0]
         taken = np.flatnonzero(~free)
         low = max(taken[taken < seed.start].max(initial=-1) + 1, seed.start - _ALIGNED_CELLS // period // 2)
         high = min(taken[taken >= seed.stop].min(initial=len(series)), low + _ALIGNED_CELLS // period)
@@ -32,7 +32,9 @@ def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> l
             series[low:high], period, slice(seed.start - low, seed.stop - low), _SLIP, min_iterations
         ):
             starts = cycles.starts + low
-            if _period(series[starts[0] : starts[-1]][: 4 * _SEED], min_iterations):
+            # The shorter the stretch, the more places it had to turn up in by chance.
+            _, z = _period(series[starts[0] : starts[-1]][: 4 * _SEED], min_iterations) or (0, 0.0)
+            if z >= MIN_Z + 0.6 * np.log2(len(series) / (starts[-1] - starts[0])):
                 free[starts[0] : starts[-1]] = False
                 loops.append(_loop(sequence, starts + stretch.start, period, z))
         free[seed] = False
@@ -65,10 +67,12 @@ def _period(series: np.ndarray, min_cycles: int) -> tuple[int, float] | None:
     height = (correlation[lags * used] / (1 - lags * used / len(steps)) * used).sum(axis=1) / used.sum(axis=1).clip(
         min=1
     )
-    z = height * np.sqrt(((len(steps) - lags) * used).sum(axis=1) / 1.5)
+    error = np.sqrt(1.5 / ((len(steps) - lags) * used).sum(axis=1).clip(min=1))
+    z = height / error
     if z.max() < MIN_Z:
         return None
-    best = np.flatnonzero((z >= MIN_Z) & (height >= 0.8 * height[z >= MIN_Z].max()))[0]
+    sure = np.where(z >= MIN_Z, height - 3 * error * (1.1 - height), -1)  # a long period has few repeats to show
+    best = (sure >= sure.max() - 0.02 - 2 * error * (1 - height)).argmax()
     return int(periods[best]), float(z[best])
 
 

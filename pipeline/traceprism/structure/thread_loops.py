@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from traceprism.structure.edges import settle_edges
 from traceprism.structure.loops import Evidence, Loop
 from traceprism.structure.markers import propose_markers
 from traceprism.structure.repeats import find_repeats
 from traceprism.structure.sequence import Sequence
 from traceprism.structure.spectral import runs_of
 from traceprism.structure.templates import template_loops
-from traceprism.structure.tree import build_tree, nest
+from traceprism.structure.tree import build_tree, nest, room_around
 
 _RUNS_PER_MARKER = 16
 
@@ -27,23 +28,39 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
                 if time[run] > min_time
             ]
     for stretch in _unexplained(sequence, runs):
-        aligned = [loop for loop in template_loops(sequence, stretch, min_iterations) if not _is_known(loop, runs)]
+        # Of two witnesses to one loop, the calls are better than a template, and a template than long bursts.
+        aligned = [
+            loop
+            for loop in template_loops(sequence, stretch, min_iterations)
+            if not _is_among(loop, runs, Evidence.CALLS)
+        ]
+        clean = [loop for loop in aligned if loop.support.mean() > 0.9]
+        runs = [run for run in runs if run.evidence != Evidence.BURSTS or not _is_among(run, clean, Evidence.TEMPLATE)]
         runs, repeats = runs + aligned, repeats + aligned
-    return [nest(marked, repeats)] if marked else build_tree(runs, repeats, min_time, min_iterations)
+    if marked:
+        return [nest(marked, repeats)]
+    tops = build_tree(runs, repeats, min_time, min_iterations)
+    for at, top in enumerate(tops):
+        tops[at] = top if top.children else settle_edges(sequence, top, room_around(top, tops))
+    return tops
 
 
-def _is_known(loop: Loop, runs: list[Loop]) -> bool:
-    """The calls already show it, and they are the better witness."""
-    alike = [run for run in runs if run.evidence == Evidence.CALLS and np.median(run.tokens) == np.median(loop.tokens)]
-    return any(loop.duration[loop.inside(run)].sum() >= 0.7 * loop.time for run in alike)
+def _is_among(loop: Loop, others: list[Loop], evidence: Evidence) -> bool:
+    alike = [
+        other for other in others if other.evidence == evidence and np.median(other.tokens) == np.median(loop.tokens)
+    ]
+    return any(loop.duration[loop.inside(other)].sum() >= 0.5 * loop.time for other in alike)
 
 
 def _unexplained(sequence: Sequence, runs: list[Loop]) -> list[slice]:
     """The stretches with no clean loop, or only one of so few calls that it may be a part of a longer pattern."""
     explained = np.zeros(len(sequence), bool)
     for run in runs:
-        telling = run.evidence == Evidence.BURSTS or np.median(run.tokens) > 8
-        if run.regular and telling and run.support.mean() >= (0.85 if run.evidence == Evidence.BURSTS else 0.6):
+        if (
+            run.regular
+            and np.median(run.tokens) > 8
+            and run.support.mean() >= (0.85 if run.evidence == Evidence.BURSTS else 0.6)
+        ):
             explained[slice(*np.searchsorted(sequence.entry, [run.begin[0], run.end[-1]]))] = True
     stretches = sorted(runs_of(~explained).tolist(), key=lambda run: sequence.ready[run[0]] - sequence.ready[run[1]])
     return [slice(first, end) for first, end in stretches[:16] if end - first >= 24]

@@ -8,6 +8,7 @@ import numpy as np
 from traceprism.structure.loops import Evidence, Loop
 
 LEVEL_RATIO = 1.5  # a nested loop has at least this many iterations per iteration of its parent
+_REMNANT_BITS = 30  # what is left of a loop beside a better one must be a clear loop itself
 MIN_NESTED_SHARE = 0.2  # of its parent's time
 MAX_LOOPS, MAX_CHILDREN, MAX_DEPTH = 32, 4, 4
 
@@ -20,14 +21,22 @@ def build_tree(runs: list[Loop], repeats: list[Loop], min_time: float, min_itera
     tops: list[Loop] = []
     while len(tops) < MAX_LOOPS and (runs := [r for r in runs if len(r) >= min_iterations and r.time >= min_time]):
         chosen = _outermost(runs)
-        top = nest(chosen.closed_up(), repeats, _room(chosen, tops))
+        top = nest(chosen.closed_up(), repeats, room_around(chosen, tops))
         slight = not chosen.regular and len(chosen) < 2 * min_iterations and chosen.time < 20 * min_time
         if slight or (chosen.needs_child and not top.children):
             runs.remove(chosen)
             continue
-        tops.append(top)
+        tops.append(top := _without_thin_level(top))
         runs = [piece for run in runs if run is not chosen for piece in _outside(run, top)]
     return sorted(tops, key=lambda loop: loop.begin[0])
+
+
+def _without_thin_level(top: Loop) -> Loop:
+    """A handful of pairs, as when every other step balances the load, is the steps' loop and not a level above it."""
+    for child in top.children:
+        if len(top) < 8 and len(child) < 3 * len(top) and child.time >= 0.95 * top.time:
+            return child.closed_up()
+    return top
 
 
 def nest(parent: Loop, repeats: list[Loop], room: tuple[int, int] | None = None, depth: int = 1) -> Loop:
@@ -49,8 +58,10 @@ def nest(parent: Loop, repeats: list[Loop], room: tuple[int, int] | None = None,
 def _nests_in(loop: Loop, parent: Loop) -> bool:
     holders = np.count_nonzero(np.diff(parent.iteration_at(loop.middle), prepend=-1))
     everywhere = holders >= len(parent) / 2
-    repeats = len(loop) >= (3 if loop.evidence == Evidence.TEMPLATE else LEVEL_RATIO) * holders
-    return everywhere and repeats and loop.score >= max(MIN_NESTED_SHARE * parent.time, 0.45 * loop.time)
+    repeats = (
+        len(loop) >= (LEVEL_RATIO if loop.evidence == Evidence.CALLS or loop.support.mean() > 0.97 else 2.9) * holders
+    )
+    return bool(everywhere and repeats and loop.score >= max(MIN_NESTED_SHARE * parent.time, 0.45 * loop.time))
 
 
 def _outermost(pool: list[Loop]) -> Loop:
@@ -73,7 +84,8 @@ def _best_of_level(loop: Loop, pool: list[Loop]) -> Loop:
         shared, covered = np.count_nonzero(other.inside(loop)), np.count_nonzero(loop.inside(other))
         if covered >= 0.7 * len(loop) and shared < LEVEL_RATIO * covered and covered < LEVEL_RATIO * shared:
             rivals.append(other)
-    merit = {r: len(r) * r.time * r.support.mean() ** 2 * (1 if r.evidence == Evidence.CALLS else 0.88) for r in rivals}
+    merit = {rival: len(rival) * rival.time * rival.support.mean() ** 1.5 for rival in rivals}
+    merit = {rival: value * (1 if rival.evidence == Evidence.CALLS else 0.85) for rival, value in merit.items()}
     return next(other for other in pool if merit.get(other, -1) >= 0.999 * max(merit.values()))
 
 
@@ -83,9 +95,7 @@ def _is_parent(outer: Loop, loop: Loop, inside: np.ndarray) -> bool:
     trips = np.bincount(holder)[np.unique(holder)] if len(holder) else holder
     if len(trips) < 3 or trips.mean() < LEVEL_RATIO or outer.support.mean() < (0.5 if outer.regular else 0.15):
         return False
-    if (outer.needs_child and not loop.regular) or (
-        outer.evidence != Evidence.TEMPLATE and loop.regular and trips.mean() < 3 and len(trips) < 8
-    ):
+    if outer.needs_child and not loop.regular:
         return False
     if (outer.evidence == Evidence.BURSTS or trips.mean() < 4) and np.mean(trips == np.median(trips)) < 0.75:
         return False
@@ -103,15 +113,17 @@ def _is_parent(outer: Loop, loop: Loop, inside: np.ndarray) -> bool:
     return bool(own_time >= 0.02 or abs(own_tokens) >= 0.03 or converges or only_a_part)
 
 
-def _room(loop: Loop, taken: list[Loop]) -> tuple[int, int]:
+def room_around(loop: Loop, taken: list[Loop]) -> tuple[int, int]:
     before = max((int(other.end[-1]) for other in taken if other.end[-1] <= loop.begin[0]), default=0)
     return before, min((int(other.begin[0]) for other in taken if other.begin[0] >= loop.end[-1]), default=2**62)
 
 
 def _outside(loop: Loop, top: Loop) -> Iterator[Loop]:
     for side in (loop.end <= top.begin[0], loop.begin >= top.end[-1]):
-        if side.any():
-            yield loop if side.all() else loop.take(side)
+        if side.all():
+            yield loop
+        elif side.any() and loop.bits[side].sum() >= _REMNANT_BITS and loop.support[side].mean() >= 0.6:
+            yield loop.take(side)
 
 
 def _fitted(parent: Loop, child: Loop, room: tuple[int, int]) -> Loop:

@@ -1,1 +1,0 @@
-"""Choosing the part of a run that stands for it."""

@@ -1,0 +1,28 @@
+"""Stores and bursts for tests, made without the output folder's machinery."""
+
+import tempfile
+from pathlib import Path
+
+import prv
+from traceprism.bursts.activity import Activity
+from traceprism.bursts.derive import derive_activity
+from traceprism.paraver.ingest import write_store
+from traceprism.paraver.source import open_source
+from traceprism.store.store import Store
+
+
+def derived(parent, trace, *, shard_size=None, window_rows=None):
+    """The Store and Activity of a trace, given as a path or as records, in a new folder under `parent`."""
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    (folder / "store").mkdir()
+    write_store(
+        open_source(trace if isinstance(trace, Path) else prv.write(folder / "t.prv", trace)),
+        folder / "store",
+        shard_size,
+    )
+    derive_activity(store := Store(folder / "store"), folder, window_rows)
+    return store, Activity(folder)
+
+
+def rows(columns):
+    return sorted(zip(*(column.tolist() for column in columns.values()), strict=True))
