@@ -9,12 +9,13 @@ from traceprism.bursts.activity import Activity
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
 from traceprism.settings.model import StructureSettings
 from traceprism.signals.binning import Grid, signal_graph
-from traceprism.store.model import CallKind, Window, kind_mask
+from traceprism.store.model import PERTURBING_KINDS, Window, kind_mask
 from traceprism.store.store import Store
 from traceprism.store.tables import Table
-from traceprism.structure.loops import Loop, concat_loops
+from traceprism.structure.joining import join_trees
+from traceprism.structure.loops import Loop
 from traceprism.structure.marked import marked_loop
-from traceprism.structure.sequence import Sequence
+from traceprism.structure.sequence import ProgramClock, Sequence
 from traceprism.structure.spectral import signal_loops
 from traceprism.structure.thread_loops import loops_of
 from traceprism.structure.tree import build_tree
@@ -73,7 +74,7 @@ def _read_threads(
         jobs = [(table.within(window), window) for window in windows]
         constants = {"min_time": MIN_SHARE * (span.end - span.begin) / len(windows), "marked": marked}
         trees = map_tasks(_window_loops, jobs, run_end=span.end, min_iterations=settings.min_iterations, **constants)
-        graph.append(reduce_tree(_join_trees, trees, marked=marked))
+        graph.append(reduce_tree(join_trees, trees, marked=marked))
     return compute("loops", graph) if graph else []
 
 
@@ -105,58 +106,23 @@ def _window_loops(
     table, window = job
     by_calls = "site" in table.layout.columns
     rows = table.read(["begin_ns", "end_ns", *["site", "kind"] * by_calls], window)
-    kept = window.holds(rows["begin_ns"])
-    if by_calls:  # the tracer's own pauses fall anywhere, and are no part of the program
-        kept &= ~np.array(kind_mask((CallKind.FLUSH, CallKind.UNTRACED)))[rows.pop("kind")]
-    order = np.flatnonzero(kept)[np.argsort(rows["begin_ns"][kept], kind="stable")]
+    order = np.argsort(rows["begin_ns"], kind="stable")
     if (np.diff(rows["begin_ns"][order]) == 0).any():  # calls entered together: outermost first, however stored
-        order = order[np.lexsort((rows["site"][order], -rows["end_ns"][order], rows["begin_ns"][order]))]
-    rows = take(rows, order)
+        order = np.lexsort((rows["site"], -rows["end_ns"], rows["begin_ns"]))
+    rows = take(rows, order[window.holds(rows["begin_ns"][order])])
+    rows["end_ns"] = np.maximum(rows["end_ns"].clip(max=run_end), rows["begin_ns"])
+
+    # Flushes and output fall in some iterations only. They are left out, unless they are all that the thread calls.
+    paused = np.array(kind_mask(PERTURBING_KINDS))[rows.pop("kind")] if by_calls else np.zeros(length(rows), bool)
+    paused &= 2 * np.count_nonzero(paused) < len(paused)
+    clock, rows = ProgramClock.without(rows["begin_ns"][paused], rows["end_ns"][paused]), take(rows, ~paused)
     if length(rows) < min_iterations:
         return []
-    begin, end = rows["begin_ns"], rows["end_ns"].clip(max=run_end)
+    begin, end = clock.from_trace(rows["begin_ns"]), clock.from_trace(rows["end_ns"])
     sequence = Sequence.of_calls(rows["site"], begin, end, window.begin) if by_calls else Sequence.of_bursts(begin, end)
-    return loops_of(sequence, min_time, min_iterations, marked)
-
-
-def _join_trees(trees: list[list[Loop]], *, marked: Loop | None) -> list[Loop]:
-    """Consecutive windows' loops; one that carries on over an edge at the same pace is one loop."""
-    joined = list(trees[0])
-    for tree in filter(None, trees[1:]):
-        if joined and marked:
-            joined = [replace(marked, children=_join_children(joined[0], tree[0]))]
-        elif joined and _continues(joined[-1], tree[0]):
-            joined[-1:] = [_join(joined[-1], tree[0]), *tree[1:]]
-        else:
-            joined += [loop.take(loop.begin >= joined[-1].end[-1]) if joined else loop for loop in tree]
-    return joined
-
-
-def _continues(left: Loop, right: Loop) -> bool:
-    before, after = np.median(left.duration[-16:]), np.median(right.duration[:16])
-    return bool(max(before, after) < 1.4 * min(before, after) and right.begin[0] - left.end[-1] < 3 * before)
-
-
-def _join(left: Loop, right: Loop) -> Loop:
-    """The iterations that the edge may have cut short are replaced by as many even ones as fit."""
-    begin, end = left.begin[-1], right.end[0]
-    edges = begin + np.linspace(
-        0, end - begin, max(1, round((end - begin) / np.median(left.duration[-16:]))) + 1
-    ).astype(np.int64)
-    whole = concat_loops([left.take(slice(-1)), left.with_edges(edges[:-1], edges[1:]), right.take(slice(1, None))])
-    return replace(whole, children=_join_children(left, right))
-
-
-def _join_children(left: Loop, right: Loop) -> tuple[Loop, ...]:
-    children, unmatched = [], list(right.children)
-    for child in left.children:
-        same = next((other for other in unmatched if 1 / 1.4 < other.period / child.period < 1.4), None)
-        if same:
-            unmatched.remove(same)
-            later = same.take(same.begin >= child.end[-1])
-            child = replace(concat_loops([child, later]), children=_join_children(child, same))
-        children.append(child)
-    return (*children, *unmatched)
+    loops = loops_of(sequence, min_time, min_iterations, marked and marked.retimed(clock.from_trace))
+    loops = [loop.retimed(clock.to_trace) for loop in loops]
+    return [replace(marked, children=loops[0].children)] if marked else loops
 
 
 def _signal_loops(store: Store, activity: Activity, found: list[Loop], settings: StructureSettings) -> list[Loop]:

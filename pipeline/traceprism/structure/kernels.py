@@ -160,6 +160,14 @@ def find_runs(segments: tuple, by_timing: bool, links: np.ndarray, run_of: np.nd
                 elif resumes and skipped <= 10 * pace + spent // 4:
                     for earlier in range(max(first, last - _LOOK_BACK + 1), last + 1):
                         joins = joins or _likeness(earlier, following, segments, by_timing) != DIFFERENT
+                    # Exact repeats on both sides of the odd ones, but of different lengths, are two loops.
+                    steady = last > first and links[last] == SAME and links[min(following + 1, len(links) - 1)] == SAME
+                    if (
+                        steady
+                        and following > last + 1
+                        and not _regular(segments[2][last], segments[2][following], 1.25)
+                    ):
+                        joins = False
             if joins:
                 last, spent, skipped = following, spent + time[following], 0
             else:

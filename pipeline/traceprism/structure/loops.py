@@ -1,5 +1,6 @@
 """A loop, as every detector reports it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -66,6 +67,10 @@ class Loop:
         if self.end[-1] <= other.begin[0] or other.end[-1] <= self.begin[0]:
             return np.zeros(len(self), bool)
         return other.iteration_at(self.middle) >= 0
+
+    def retimed(self, clock: Callable[[np.ndarray], np.ndarray]) -> "Loop":
+        children = tuple(child.retimed(clock) for child in self.children)
+        return replace(self, begin=clock(self.begin), end=clock(self.end), children=children)
 
     def closed_up(self) -> "Loop":
         """With no time between iterations."""

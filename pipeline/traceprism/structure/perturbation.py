@@ -15,7 +15,7 @@ def perturbations(rows: Columns, position: np.ndarray) -> np.ndarray:
     `position` is its place within the parent loop's iteration: a step that is always long there is not noise.
     """
     runtime = rows["runtime_ns"]
-    excess = np.log(runtime / _running_median(runtime))
+    excess = np.log(runtime / running_median(runtime))
     if position.any():
         order = np.lexsort((excess, position))
         count = np.bincount(position)
@@ -42,9 +42,9 @@ def drift(runtime: np.ndarray) -> tuple[float, bool]:
     return share, bool(len(runtime) >= 6 and abs(share) >= MIN_DRIFT and abs(change) > 6 * scatter / np.sqrt(third))
 
 
-def _running_median(values: np.ndarray) -> np.ndarray:
+def running_median(values: np.ndarray) -> np.ndarray:
     if len(values) <= _NEIGHBOURS:
         return np.full(len(values), np.median(values))
-    centres = np.arange(_NEIGHBOURS // 2, len(values) - _NEIGHBOURS // 2, 1 + len(values) // 20_000)
+    centres = np.arange(_NEIGHBOURS // 2, len(values) - _NEIGHBOURS // 2, 1 + len(values) // 2000)
     windows = np.lib.stride_tricks.sliding_window_view(values, _NEIGHBOURS)[centres - _NEIGHBOURS // 2]
     return np.interp(np.arange(len(values)), centres, np.median(windows, axis=1))

@@ -38,20 +38,28 @@ def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
     spread = np.abs(np.log((time[linked] + 1) / (time[linked - 1] + 1)))
     regular, likeness = spread <= np.log(kernels.REGULAR), links[linked]
 
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(run, values) / count
+    alike, repeats_two_back = likeness != kernels.DIFFERENT, np.r_[False, False, hashes[2:] == hashes[:-2]][linked]
+
+    def mean(values: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+        """Per run."""
+        return (
+            np.bincount(run, values) / count
+            if where is None
+            else np.bincount(run, values * where) / np.bincount(run, where).clip(min=1)
+        )
 
     if by_timing:
         bits, content = _timing_bits(sequence, marker, linked, run, spread), likeness
     else:
         matched = np.zeros(len(tokens))
         kernels.matched_bits(positions, sequence.token, sequence.surprise, marker.given, matched)
-        content = matched[linked] - np.where(likeness == kernels.SAME, 0, 5)
-        bits = content + _regularity_bits(mean(spread.clip(max=1)), RANDOM_SPREAD)[run]
-    alternating = np.r_[False, False, hashes[2:] == hashes[:-2]][linked] | (likeness != kernels.DIFFERENT)
-    is_regular = (mean(regular) >= 0.6) & (mean(alternating) >= 0.6)
-    is_regular &= (mean(tokens[linked]) >= 1.5) | (mean(spread.clip(max=0.5)) <= LONE_BURST_SPREAD)
-    repeats_calls = (mean(likeness != kernels.DIFFERENT) >= 0.7) & (mean(tokens[linked]) >= 1.5) & (not by_timing)
+        # Lengths are compared only between segments of one kind: the odd ones belong to an enclosing loop.
+        content = np.where(alike | repeats_two_back, matched[linked] - 5 * (likeness == kernels.ALIKE), -1)
+        bits = content + alike * _regularity_bits(mean(spread.clip(max=1), alike), RANDOM_SPREAD)[run]
+    alternating = alike | repeats_two_back
+    is_regular = (mean(regular, alternating) >= 0.6) & (mean(alternating) >= 0.6)
+    is_regular &= (mean(tokens[linked]) >= 1.5) | (mean(spread.clip(max=0.5), alike) <= LONE_BURST_SPREAD)
+    repeats_calls = (mean(alike) >= 0.7) & (mean(tokens[linked]) >= 1.5) & (not by_timing)
     plain = is_regular | (mean(likeness == kernels.SAME) >= 0.7) | (mean(content) >= _RICH_BITS)
     kept = (is_regular | repeats_calls) & (count >= 2) & (mean(bits) > 0)
 

@@ -61,3 +61,26 @@ class Sequence:
         """The flow graph's edge from each token to the next, in 0..255, and the set of them in each block of 64."""
         edge = factorize(self.token.astype(np.int64) << 32 | np.roll(self.token, -1))[0].astype(np.uint8)
         return edge, kernels.block_sets(edge)
+
+
+@dataclass(frozen=True)
+class ProgramClock:
+    """The trace's clock, stopped during some pauses."""
+
+    begin: np.ndarray  # of disjoint pauses, after one of no length at the start of time
+    end: np.ndarray
+    lost: np.ndarray  # up to the end of each
+
+    @classmethod
+    def without(cls, begin: np.ndarray, end: np.ndarray) -> "ProgramClock":
+        end = np.maximum.accumulate(np.r_[0, end])
+        begin = np.r_[0, np.maximum(begin, end[:-1])]
+        return cls(begin, end, (end - begin).cumsum())
+
+    def from_trace(self, time: np.ndarray) -> np.ndarray:
+        pause = np.searchsorted(self.begin, time, side="right") - 1
+        return np.maximum(time, self.end[pause]) - self.lost[pause]
+
+    def to_trace(self, time: np.ndarray) -> np.ndarray:
+        """An instant at which the clock stopped maps to the end of that pause."""
+        return time + self.lost[np.searchsorted(self.end - self.lost, time, side="right") - 1]

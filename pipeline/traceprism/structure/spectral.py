@@ -34,7 +34,7 @@ def active_stretches(signal: np.ndarray) -> np.ndarray:
     """Stretches of large Haar details. Two that are much further apart than the details in them are separate."""
     detail = np.abs(pywt.dwt(signal, "haar")[1])
     moving = detail[detail > 1e-6 * np.abs(signal).max(initial=0)]
-    if len(moving) < 4:
+    if len(moving) < 8:
         return np.empty((0, 2), np.int64)
     selected = detail >= LAMBDA * np.quantile(moving, 0.9)  # not the largest: one spike would set the threshold
     delta = int(4 * np.quantile(np.diff(np.flatnonzero(selected), prepend=0), 0.99))

@@ -5,7 +5,7 @@ import numpy as np
 from traceprism.structure.edges import settle_edges
 from traceprism.structure.loops import Evidence, Loop
 from traceprism.structure.markers import propose_markers
-from traceprism.structure.repeats import find_repeats
+from traceprism.structure.repeats import Repeats, find_repeats
 from traceprism.structure.sequence import Sequence
 from traceprism.structure.spectral import runs_of
 from traceprism.structure.templates import template_loops
@@ -27,6 +27,8 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
                 for run in longest
                 if time[run] > min_time
             ]
+            if found.significant.any() and _keeps_resuming(found):
+                runs.append(found.loop)
     for stretch in _unexplained(sequence, runs):
         # Of two witnesses to one loop, the calls are better than a template, and a template than long bursts.
         aligned = [
@@ -43,6 +45,13 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
     for at, top in enumerate(tops):
         tops[at] = top if top.children else settle_edges(sequence, top, room_around(top, tops))
     return tops
+
+
+def _keeps_resuming(found: Repeats) -> bool:
+    """One short break may part two loops. Many are the loop's own habit, such as refining its mesh."""
+    loop, breaks = found.loop, np.flatnonzero(np.diff(found.run)) + 1
+    pauses = loop.begin[breaks] - loop.end[breaks - 1]
+    return len(breaks) >= 3 and pauses.sum() < 0.25 * loop.time and pauses.max() < 10 * loop.duration.max()
 
 
 def _is_among(loop: Loop, others: list[Loop], evidence: Evidence) -> bool:

@@ -1,11 +1,13 @@
 """Choosing among candidate loops, and nesting them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from traceprism.structure.fitting import clipped, filling, snapped, stretched
 from traceprism.structure.loops import Evidence, Loop
+from traceprism.structure.perturbation import running_median
 
 LEVEL_RATIO = 1.5  # a nested loop has at least this many iterations per iteration of its parent
 _REMNANT_BITS = 30  # what is left of a loop beside a better one must be a clear loop itself
@@ -31,10 +33,14 @@ def build_tree(runs: list[Loop], repeats: list[Loop], min_time: float, min_itera
     return sorted(tops, key=lambda loop: loop.begin[0])
 
 
-def _without_thin_level(top: Loop) -> Loop:
+def _is_thin(outer: int, inner: int) -> bool:
     """A handful of pairs, as when every other step balances the load, is the steps' loop and not a level above it."""
+    return outer < 8 and inner < 3 * outer
+
+
+def _without_thin_level(top: Loop) -> Loop:
     for child in top.children:
-        if len(top) < 8 and len(child) < 3 * len(top) and child.time >= 0.95 * top.time:
+        if _is_thin(len(top), len(child)) and child.time >= 0.95 * top.time:
             return child.closed_up()
     return top
 
@@ -47,12 +53,26 @@ def nest(parent: Loop, repeats: list[Loop], room: tuple[int, int] | None = None,
     while depth < MAX_DEPTH and len(children) < MAX_CHILDREN and (pool := [p for p in pool if _nests_in(p, parent)]):
         child = chosen = _outermost(pool)
         if room and not children:
-            parent = _fitted(parent, whole := whole_of[chosen], room)
+            parent = stretched(parent, whole := whole_of[chosen], room)
             child = whole.take(whole.inside(parent))
-        children.append(nest(_clipped(child, parent), repeats, depth=depth + 1))
+        # A loop that all but fills its parent is stretched to fill it, so that no iteration further in is lost.
+        filled = nest(
+            filling(clipped(child, parent), parent) if child.time >= 0.8 * parent.time else child,
+            repeats,
+            depth=depth + 1,
+        )
+        children.append(filled if filled.children else child)
         pool = [rest for loop in pool if loop is not chosen and len(rest := loop.take(~loop.inside(child)))]
         pool = [loop for loop in pool if not child.inside(loop).any()]
-    return replace(parent, children=tuple(sorted(children, key=lambda loop: loop.begin[0])))
+    if children and parent.evidence != Evidence.MARKER:
+        within = clipped(children[0], parent.with_edges(parent.begin[:1], parent.end[-1:]))
+        parent = snapped(parent, within)
+    return _with_children(parent, children)
+
+
+def _with_children(parent: Loop, children: Iterable[Loop]) -> Loop:
+    inner = [_with_children(own, own.children) for child in children if len(own := clipped(child, parent))]
+    return replace(parent, children=tuple(sorted(inner, key=lambda loop: loop.begin[0])))
 
 
 def _nests_in(loop: Loop, parent: Loop) -> bool:
@@ -61,12 +81,12 @@ def _nests_in(loop: Loop, parent: Loop) -> bool:
     repeats = (
         len(loop) >= (LEVEL_RATIO if loop.evidence == Evidence.CALLS or loop.support.mean() > 0.97 else 2.9) * holders
     )
-    return bool(everywhere and repeats and loop.score >= max(MIN_NESTED_SHARE * parent.time, 0.45 * loop.time))
+    return bool(everywhere and repeats and loop.score >= MIN_NESTED_SHARE * parent.time and loop.support.mean() >= 0.45)
 
 
 def _outermost(pool: list[Loop]) -> Loop:
     """From the loop that explains most time, climb to the outermost one around it."""
-    loop = _best_of_level(max(pool, key=lambda loop: loop.score), pool)
+    loop = _best_of_level(max(pool, key=lambda loop: loop.score * loop.support.mean() ** 0.5), pool)
     while True:
         pool = [other for other in pool if other.time / len(other) > 1.2 * loop.time / len(loop)]
         around = [(other, inside) for other in pool if _is_parent(other, loop, inside := loop.inside(other))]
@@ -78,25 +98,41 @@ def _outermost(pool: list[Loop]) -> Loop:
 
 
 def _best_of_level(loop: Loop, pool: list[Loop]) -> Loop:
-    """Of the ways to cut the same loop, the one with most well-repeated iterations; then the first found."""
+    """Of the ways to cut the same loop, the one with most well-repeated iterations. Calls are trusted more."""
     rivals = [loop]
     for other in pool:
         shared, covered = np.count_nonzero(other.inside(loop)), np.count_nonzero(loop.inside(other))
         if covered >= 0.7 * len(loop) and shared < LEVEL_RATIO * covered and covered < LEVEL_RATIO * shared:
             rivals.append(other)
-    merit = {rival: len(rival) * rival.time * rival.support.mean() ** 1.5 for rival in rivals}
-    merit = {rival: value * (1 if rival.evidence == Evidence.CALLS else 0.85) for rival, value in merit.items()}
-    return next(other for other in pool if merit.get(other, -1) >= 0.999 * max(merit.values()))
+    rivals = [other for other in pool if other in rivals]
+    by_calls = [rival for rival in rivals if rival.evidence == Evidence.CALLS]
+    least = 0.8 * max((rival.support.mean() for rival in by_calls), default=0)
+    finalists = [rival for rival in rivals if rival.evidence != Evidence.CALLS]
+    finalists += sorted(
+        (rival for rival in by_calls if rival.support.mean() >= least), key=_whole_iterations, reverse=True
+    )[:1]
+    return max(finalists, key=lambda r: len(r) * r.time * r.support.mean() ** 1.5 * (1 if r in by_calls else 0.85))
+
+
+def _whole_iterations(loop: Loop) -> float:
+    """A call that some iterations skip cuts too seldom; one that some repeat leaves splinters."""
+    length = loop.duration / running_median(loop.duration)
+    splinters = np.count_nonzero(((loop.tokens < 0.6 * np.median(loop.tokens)) & (length < 0.6)) | (length < 0.2))
+    return (len(loop) - 2 * splinters) * loop.support.mean() ** 0.1
 
 
 def _is_parent(outer: Loop, loop: Loop, inside: np.ndarray) -> bool:
     """An outer loop must add something: a check or a line of output every so many steps is not a loop level."""
     holder = outer.iteration_at(loop.middle[inside])
     trips = np.bincount(holder)[np.unique(holder)] if len(holder) else holder
-    if len(trips) < 3 or trips.mean() < LEVEL_RATIO or outer.support.mean() < (0.5 if outer.regular else 0.15):
+    if len(trips) < 3 or trips.mean() < LEVEL_RATIO or outer.support.mean() < (0.4 if outer.regular else 0.15):
         return False
-    if outer.needs_child and not loop.regular:
+    if (outer.needs_child and not loop.regular) or (
+        loop.regular and outer.evidence == Evidence.CALLS and _is_thin(len(trips), trips.sum())
+    ):
         return False
+    if not outer.regular and len(trips) < 8 and np.count_nonzero(~inside) > trips.mean():
+        return False  # a few uneven pieces that would leave the rest of a better loop outside
     if (outer.evidence == Evidence.BURSTS or trips.mean() < 4) and np.mean(trips == np.median(trips)) < 0.75:
         return False
     # The outer loop's own work lies between the inner iterations, or lengthens those next to its boundary.
@@ -108,9 +144,10 @@ def _is_parent(outer: Loop, loop: Loop, inside: np.ndarray) -> bool:
     spread = trips.std() / trips.mean()
     if spread > 0.7:  # as erratic as a rare event that falls at random
         return bool(own_time >= 0.1)
-    converges = np.subtract(*np.quantile(trips, [0.9, 0.1])) > max(1, 0.1 * trips.mean())
+    converges = np.subtract(*np.quantile(trips, [0.9, 0.1])) > max(2.5, 0.1 * trips.mean())
     only_a_part = not loop.regular or inner.support.mean() < 0.6 or outer.evidence == Evidence.TEMPLATE
-    return bool(own_time >= 0.02 or abs(own_tokens) >= 0.03 or converges or only_a_part)
+    close = outer.evidence == Evidence.CALLS and trips.mean() <= 3  # either level may be the program's step
+    return bool(close or own_time >= 0.02 or abs(own_tokens) >= 0.03 or converges or only_a_part)
 
 
 def room_around(loop: Loop, taken: list[Loop]) -> tuple[int, int]:
@@ -124,35 +161,3 @@ def _outside(loop: Loop, top: Loop) -> Iterator[Loop]:
             yield loop
         elif side.any() and loop.bits[side].sum() >= _REMNANT_BITS and loop.support[side].mean() >= 0.6:
             yield loop.take(side)
-
-
-def _fitted(parent: Loop, child: Loop, room: tuple[int, int]) -> Loop:
-    """The parent's boundaries moved to those of the child iterations they fall in, and stretched over the child's
-    iterations just before and after: n cycles have only n - 1 marks between them."""
-    child = child.take((child.begin >= room[0]) & (child.end <= room[1]))
-    edges = np.r_[parent.begin, parent.end[-1]]
-    holder = child.iteration_at(edges)
-    if np.mean(holder >= 0) >= 0.9:
-        later = np.mean((edges - child.begin[holder]) / child.duration[holder]) > 0.5
-        moved = np.where((edges > child.begin[holder]) & later, child.end[holder], child.begin[holder])
-        edges = np.unique(np.where(holder >= 0, moved, edges))
-
-    trips = np.count_nonzero(child.inside(parent)) / len(parent)
-    breaks = np.flatnonzero(child.begin[1:] - child.end[:-1] > child.period) + 1
-    first, end = np.searchsorted(child.middle, edges[[0, -1]])
-    before = first - breaks[breaks <= first].max(initial=0)
-    after = breaks[breaks >= end].min(initial=len(child)) - end
-    marks = np.searchsorted(child.middle, edges)
-    if 0 < before < trips and np.mean(np.diff(marks) == round(trips)) >= 0.9:  # fixed cycles start with the child
-        edges, before, after = child.begin[np.unique(marks - before)], 0, after + before
-        end = np.searchsorted(child.middle, edges[-1])
-    if 0 < before <= 1.5 * trips:
-        edges = np.r_[child.begin[first - before], edges[int(before < trips / 2) :]]
-    if 0 < after < 2 * trips:
-        edges = np.r_[edges[: len(edges) - int(after < trips / 2)], child.end[end + after - 1]]
-    return parent.with_edges(edges[:-1], edges[1:])
-
-
-def _clipped(child: Loop, parent: Loop) -> Loop:
-    holder = parent.iteration_at(child.middle)
-    return replace(child, begin=child.begin.clip(min=parent.begin[holder]), end=child.end.clip(max=parent.end[holder]))
