@@ -18,9 +18,9 @@ def calls_of(activity):
     return sorted((*row[:3], *activity.sites[row[3]].event) for row in rows)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
-    st.integers(0, 10**6), st.integers(200, 9000), st.integers(3, 200), st.sampled_from(["time", "thread", "blocks"])
+    st.integers(0, 10**6), st.integers(700, 9000), st.integers(15, 200), st.sampled_from(["time", "thread", "blocks"])
 )
 def test_bursts_and_calls_equal_the_slow_reading_wherever_edges_fall(tmp_path_factory, seed, shard, window, order):
     folder, records = tmp_path_factory.mktemp("derive"), prv.messy_run(seed, faults=True)

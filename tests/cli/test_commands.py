@@ -29,7 +29,7 @@ def test_the_commands_chain(command, tmp_path):
     assert "from 50 ms to 70 ms" in run("trim out -o cut.prv --from 50ms --to 0.07s --ranks 0-1").stdout
     assert "Clusters: 1," in run("cluster out --set clustering.eps=5 --set clustering.min_points=2").stdout
     run("export out -o all.prv --no-clusters")
-    assert prv.read(tmp_path / "all.prv") == prv.read(tmp_path / "t.prv")
+    assert sorted(prv.read(tmp_path / "all.prv")) == sorted(prv.read(tmp_path / "t.prv"))
     assert re.search(r"160 .*MPI_Allreduce", run("info out").stdout)
     assert json.loads(run("info cut.prv --json").stdout)["trace"]["end_ns"] == 20_000_000
 

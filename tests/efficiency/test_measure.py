@@ -14,7 +14,7 @@ from traceprism.efficiency.factors import run_usage
 @given(
     st.integers(0, 999),
     st.lists(st.sets(st.integers(0, 9000), min_size=2, max_size=20), min_size=1, max_size=3),
-    st.integers(3, 60),
+    st.integers(3, 300),
 )
 def test_stretches_get_their_share_however_they_are_bundled(tmp_path_factory, seed, cuts, cells):
     records = prv.messy_run(seed)

@@ -22,7 +22,7 @@ def clean(tmp_path_factory):
 
 def content(trace):
     found = traceprism.info(trace)
-    return found | {"trace": found["trace"] | {"name": None, "text_bytes": None}}
+    return found | {"trace": found["trace"] | {"name": None, "text_bytes": None, "other_records": None}}
 
 
 FORMS = {

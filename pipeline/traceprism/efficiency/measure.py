@@ -1,9 +1,12 @@
 """Useful time, counters and call time in any stretches of the run, such as a loop's iterations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+from dask.delayed import Delayed
 
 from traceprism.arrays import Columns, concat
 from traceprism.bursts.activity import Activity
@@ -23,7 +26,6 @@ _CALL_TIMES = {
     "untraced_ns": (CallKind.UNTRACED,),
 }
 
-Piece = tuple[np.ndarray, np.ndarray]  # begins and ends of some consecutive stretches of one series
 Sums = list[tuple[np.ndarray, np.ndarray]]  # per piece: time by stretch and column, and counts by stretch
 
 
@@ -33,66 +35,79 @@ class Measured:
     usage: Usage  # of all the stretches together
 
 
-def measure(activity: Activity, series: Sequence[np.ndarray], label: str, *, calls: bool = True) -> list[Measured]:
+class _Piece(NamedTuple):
+    """Some consecutive stretches of one series."""
+
+    series: int
+    starts: np.ndarray
+    ends: np.ndarray
+    columns: int  # one per thread, or one for all
+
+    @property
+    def cells(self) -> int:
+        return len(self.starts) * (self.columns + 16)  # call kinds and counters take about as much as 16 threads
+
+
+def measure(
+    activity: Activity, series: Sequence[np.ndarray], label: str, *, calls: bool = True, pooled: Collection[int] = ()
+) -> list[Measured]:
     """Measure each series: an (n, 2) array of sorted, disjoint stretches. Series share passes over the data.
 
-    A burst split by an edge gives each side its share of the counters.
+    A burst split by an edge gives each side its share of the counters. The series numbered in `pooled` count all
+    threads as one, which is far cheaper on a wide run and leaves only their totals meaningful.
     """
-    if not series:
-        return []
-    threads = len(activity.thread_totals["has_state"])
-    step = max(1, MAX_CELLS // threads)
-    owners = [(owner, at) for owner, edges in enumerate(series) for at in range(0, len(edges), step)]
-    owners.sort(key=lambda own: series[own[0]][own[1], 0])
-    pieces = [tuple(series[owner][at : at + step].T.copy()) for owner, at in owners]
-    counters = [name for name in _COUNTERS if name in activity.counters]
-
-    graph = []
-    for bundle in _bundles(pieces, step):
-        window = Window(int(bundle[0][0][0]), int(max(ends[-1] for _, ends in bundle)))
-        rows = max(_TASK_ROWS, threads * sum(len(starts) for starts, _ in bundle))
-        tables = [(activity.bursts, "thread", threads, counters)] + [
-            (activity.calls, "kind", max(CallKind) + 1, [])
-        ] * calls
-        sums = []
-        for table, by, width, counts in tables:
-            parts = map_tasks(
-                _share_out, table.within(window).split(rows), pieces=bundle, by=by, width=width, counts=counts
-            )
-            sums.append(reduce_tree(_add, parts, fan_in=3))
-        graph.append(task(_finalise, *sums, pieces=bundle, counters=counters))
-
-    results = [result for bundle in compute(label, graph) for result in bundle]
-    by_owner: list[list] = [[] for _ in series]
-    for (owner, _), result in zip(owners, results, strict=True):
-        by_owner[owner].append(result)
-    return [_assemble(own, activity.active_threads) for own in by_owner]
+    pieces = []
+    for number, edges in enumerate(series):
+        columns = 1 if number in pooled else len(activity.thread_totals["has_state"])
+        step = max(1, MAX_CELLS // (columns + 16))
+        pieces += [_Piece(number, *edges[at : at + step].T.copy(), columns) for at in range(0, len(edges), step)]
+    pieces.sort(key=lambda piece: piece.starts[0])
+    graph = [_bundle_graph(activity, bundle, calls) for bundle in _bundles(pieces)]
+    by_series: list[list] = [[] for _ in series]
+    for piece, result in zip(pieces, chain.from_iterable(compute(label, graph) if graph else []), strict=True):
+        by_series[piece.series].append(result)
+    return [_assemble(own, activity.active_threads, number in pooled) for number, own in enumerate(by_series)]
 
 
-def _bundles(pieces: list, stretches: int) -> Iterator[list[Piece]]:
-    bundle: list[Piece] = []
+def _bundles(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    bundle: list[_Piece] = []
     for piece in pieces:
-        if sum(len(starts) for starts, _ in [*bundle, piece]) > stretches:
+        if bundle and sum(own.cells for own in [*bundle, piece]) > MAX_CELLS:
             yield bundle
             bundle = []
         bundle.append(piece)
     yield from filter(None, [bundle])
 
 
-def _share_out(table: Table, *, pieces: list[Piece], by: str, width: int, counts: list[str]) -> Sums:
-    sums = [(np.zeros((len(ends), width), np.int64), np.zeros((len(ends), len(counts)))) for _, ends in pieces]
+def _bundle_graph(activity: Activity, pieces: list[_Piece], calls: bool) -> Delayed:
+    window = Window(int(pieces[0].starts[0]), int(max(piece.ends[-1] for piece in pieces)))
+    rows = max(_TASK_ROWS, sum(piece.cells for piece in pieces))
+    counters, sums = [name for name in _COUNTERS if name in activity.counters], []
+    for table, by, counts in [(activity.bursts, "thread", counters), *[(activity.calls, "kind", [])] * calls]:
+        parts = map_tasks(_share_out, table.within(window).split(rows), pieces=pieces, by=by, counts=counts)
+        sums.append(reduce_tree(_add, parts, fan_in=3))
+    return task(_finalise, *sums, pieces=pieces, counters=counters)
+
+
+def _share_out(table: Table, *, pieces: list[_Piece], by: str, counts: list[str]) -> Sums:
+    widths = [piece.columns if by == "thread" else max(CallKind) + 1 for piece in pieces]
+    sums = [
+        (np.zeros((len(piece.ends), width), np.int64), np.zeros((len(piece.ends), len(counts))))
+        for piece, width in zip(pieces, widths, strict=True)
+    ]
     for file, index in table.row_groups():
         group = file.groups[index]
         touched = [
             at
-            for at, (starts, ends) in enumerate(pieces)
-            if ends.searchsorted(group.begin, "right") < starts.searchsorted(group.end)
+            for at, piece in enumerate(pieces)
+            if piece.ends.searchsorted(group.begin, "right") < piece.starts.searchsorted(group.end)
         ]
         if touched:
             rows = file.read(index, [by, "begin_ns", "end_ns", *counts])
             values = np.array([rows[name] for name in counts], np.int64).reshape(len(counts), group.rows)
             for at in touched:
-                share_out(rows[by], rows["begin_ns"], rows["end_ns"], values, pieces[at], *sums[at])
+                column, stretches = rows[by] * (widths[at] > 1), (pieces[at].starts, pieces[at].ends)
+                share_out(column, rows["begin_ns"], rows["end_ns"], values, stretches, *sums[at])
     return sums
 
 
@@ -100,10 +115,10 @@ def _add(parts: list[Sums]) -> Sums:
     return [tuple(sum(own[1:], own[0]) for own in zip(*piece, strict=True)) for piece in zip(*parts, strict=True)]
 
 
-def _finalise(bursts: Sums, calls: Sums | None = None, *, pieces: list[Piece], counters: list[str]) -> list:
+def _finalise(bursts: Sums, calls: Sums | None = None, *, pieces: list[_Piece], counters: list[str]) -> list:
     """Per piece: its rows, and each thread's useful time in all of it."""
     results = []
-    for at, ((starts, ends), (useful, counts)) in enumerate(zip(pieces, bursts, strict=True)):
+    for at, ((_, starts, ends, _), (useful, counts)) in enumerate(zip(pieces, bursts, strict=True)):
         rows = {"begin_ns": starts, "end_ns": ends, "runtime_ns": ends - starts}
         rows |= {"useful_total_ns": useful.sum(axis=1, dtype=float), "useful_max_ns": useful.max(axis=1)}
         read = dict(zip(counters, np.where(counts > 0, counts, np.nan).T, strict=True))
@@ -116,9 +131,9 @@ def _finalise(bursts: Sums, calls: Sums | None = None, *, pieces: list[Piece], c
     return results
 
 
-def _assemble(pieces: list[tuple[Columns, np.ndarray]], active: np.ndarray) -> Measured:
+def _assemble(pieces: list[tuple[Columns, np.ndarray]], active: np.ndarray, pooled: bool) -> Measured:
     rows = concat([own for own, _ in pieces])
-    useful = np.sum([own for _, own in pieces], axis=0)[active]
+    useful = np.sum([own for _, own in pieces], axis=0)[slice(None) if pooled else active]
     instructions, cycles = (int(np.nansum(rows[f"useful_{name}"])) or None for name in _COUNTERS)
     return Measured(
         rows | factors(rows, len(active)), Usage(int(rows["runtime_ns"].sum()), useful, instructions, cycles)

@@ -22,10 +22,13 @@ def moving_mean(series: np.ndarray, width: int) -> np.ndarray:
     return (sums[low + width] - sums[low]) / width
 
 
-def find_cycles(series: np.ndarray, period: int, seed: slice, slip: float, min_cycles: int) -> list[Cycles]:
+def find_cycles(
+    series: np.ndarray, period: int, seed: slice, slip: float, min_cycles: int, *, at_edge: bool = False
+) -> list[Cycles]:
     """The runs of cycles that a template, first folded from `series[seed]`, fits better than a constant does.
 
     Unlike a fixed period, alignment follows jitter and drift. `slip` is the cost of one sample too many or too few.
+    Cycles start where the run does or, with `at_edge`, at the template's steepest step, which is best timed.
     """
     series = series - moving_mean(series, period)
     sample = series[seed]
@@ -49,12 +52,11 @@ def find_cycles(series: np.ndarray, period: int, seed: slice, slip: float, min_c
     slipped = np.r_[False, np.diff(phase) % period != 1]
     gain = np.minimum(series**2 / (2 * flat), 3) - misfit - slip * slipped
     turns = np.r_[phase[0], np.diff(phase) % period].cumsum()
-    found = []
+    steepest, found = np.abs(sum(np.roll(template, -k) - np.roll(template, k + 1) for k in range(3))).argmax(), []
     for first, end in _gaining_stretches(gain, period):
-        # The cycle starts where the fitting stretch does: that is the loop's own phase.
-        starts = np.searchsorted(turns, np.arange(turns[first], turns[end - 1] + period // 2 + 2, period)).clip(
-            first, end
-        )
+        origin = turns[first] + ((steepest - turns[first]) % period if at_edge else 0)
+        wraps = np.arange(origin, turns[end - 1] + (1 if at_edge else period // 2 + 2), period)
+        starts = np.searchsorted(turns, wraps).clip(first, end)
         if len(starts) > min_cycles:
             explained = 1 - ((series - template[phase])[first:end] ** 2).mean() / (series[first:end].var() + 1e-12)
             found.append(Cycles(np.unique(starts), float(explained)))
@@ -73,7 +75,8 @@ def _gaining_stretches(gain: np.ndarray, period: int) -> list[tuple[int, int]]:
     """Disjoint stretches of the highest total gain, each split from the next where much is lost between them."""
     total = np.r_[0, np.cumsum(gain)]
     loss = max(20, 2 * period)
-    stretches, pending = [], [(0, len(gain))]
+    stretches: list[tuple[int, int]] = []
+    pending = [(0, len(gain))]
     while pending and len(stretches) < 64:
         low, high = pending.pop()
         part = total[low : high + 1]

@@ -21,7 +21,7 @@ from traceprism.structure.thread_loops import loops_of
 from traceprism.structure.tree import build_tree
 
 MIN_SHARE = 0.003  # of the run time: shorter loops are not reported
-WINDOW_TOKENS = 1 << 21  # of one thread in one task
+WINDOW_TOKENS = 1 << 20  # of one thread in one task
 _MIN_SIGNAL_CYCLES = 8  # a waveform alone is weaker evidence than calls
 _CHEAP_TOKENS = 1 << 17  # below this, several threads are always read
 _SEARCHED_SIGNALS = ("burst_length", "computing", "in_mpi", "ipc", "bytes_in_flight")

@@ -32,7 +32,10 @@ def settle_edges(sequence: Sequence, loop: Loop, room: tuple[int, int]) -> Loop:
         by_calls,
     )
     tail = _gains(
-        sequence, inner[:-1][-_TRUSTED:, None] + body, np.arange(inner[-1], min(inner[-1] + reach, high)), by_calls
+        sequence,
+        inner[:-1][-_TRUSTED:][::-1, None] + body,
+        np.arange(inner[-1], min(inner[-1] + reach, high)),
+        by_calls,
     )
 
     (head_gain, back), (tail_gain, forth) = _best_by_phase(head, size), _best_by_phase(tail, size)
@@ -46,16 +49,21 @@ def settle_edges(sequence: Sequence, loop: Loop, room: tuple[int, int]) -> Loop:
 
 
 def _gains(sequence: Sequence, model: np.ndarray, outwards: np.ndarray, told_by_calls: bool) -> np.ndarray:
-    """The log-likelihood that the first 0, 1, 2... of the positions `outwards` continue the iterations in `model`."""
+    """The log-likelihood that the first 0, 1, 2... of the positions `outwards` continue the iterations in `model`,
+    whose first row is the nearest."""
     column = np.arange(len(outwards)) % model.shape[1]
     floor = 0.02 * sequence.lead[model].mean() + 1
     lengths = np.log(sequence.lead[model] + floor)
-    usual = np.median(lengths, axis=0)
-    spread = np.clip(1.2 * np.sqrt(np.mean((lengths - usual) ** 2)), 0.05, 0.5)
-    error = (np.log(sequence.lead[outwards] + floor) - usual[column]) / spread
+    level = lengths.mean(axis=1)
+    trend = (level[0] - level[-1]) / max(len(level) - 1, 1)  # per iteration outwards
+    lengths += trend * np.arange(len(level))[:, None]
+    usual, moved = np.median(lengths, axis=0), trend * (1 + np.arange(len(outwards)) // model.shape[1])
+    spread = np.hypot(1.2 * np.sqrt(np.mean((lengths - usual) ** 2)), 0.6 * moved).clip(0.05, 0.5)
+    error = (np.log(sequence.lead[outwards] + floor) - usual[column] - moved) / spread
     same_call = sequence.token[outwards] == sequence.token[model[0]][column]
     fit = -np.log(spread) - np.minimum(error**2 / 2, 6) + 2 * told_by_calls
-    return np.r_[0, np.where(same_call, fit.clip(min=-1) if told_by_calls else fit, -50).cumsum()]
+    least = -np.inf if not told_by_calls else 0.1 if np.ptp(sequence.token[model[0]]) else -1
+    return np.r_[0, np.where(same_call, fit.clip(min=least), -50).cumsum()]
 
 
 def _best_by_phase(gains: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

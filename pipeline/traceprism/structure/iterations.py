@@ -31,12 +31,12 @@ SCHEMA = pa.schema(
 
 def write_iterations(path: Path, regions: list[Columns], *, has_mpi: bool) -> None:
     """Each region's rows, with `cause` as `perturbations` gives it."""
-    causes = np.array([None, *CAUSES], object)
+    causes = pa.array([None, *CAUSES], pa.string())
     with pq.ParquetWriter(
-        pa.OSFile(str(path), "wb"), SCHEMA, compression="zstd", use_dictionary=["perturbation"]
+        pa.OSFile(str(path), "wb"), SCHEMA, compression="lz4", use_dictionary=["perturbation"]
     ) as writer:
         for rows in regions:
-            rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes[rows["cause"]]}
+            rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes.take(rows["cause"])}
             rows |= {name: rows[name].astype(np.int64) for name in _WHOLE + _CALL_TIMES}
             columns = {field.name: pa.array(rows[field.name], field.type, from_pandas=True) for field in SCHEMA}
             columns["mpi_ns"] = columns["mpi_ns"] if has_mpi else pa.nulls(len(rows["cause"]), pa.int64())

@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from traceprism.structure.perturbation import running_median
+
 
 class Evidence(StrEnum):
     MARKER = "marker event"
@@ -28,6 +30,7 @@ class Loop:
     evidence: Evidence
     regular: bool = True  # most iterations take about as long as the one before
     needs_child: bool = False  # its content varies too: it is a loop only if a regular one is nested in it
+    own_call: bool = False  # one call site marks it
     children: tuple["Loop", ...] = field(default=())
 
     def __len__(self) -> int:
@@ -43,8 +46,13 @@ class Loop:
 
     @cached_property
     def score(self) -> float:
-        """The time that it explains."""
-        return float((self.duration * self.support).sum())
+        """The time that it explains. Of an overlong iteration it explains only a part."""
+        return float((np.minimum(self.duration, 3 * self.pace) * self.support).sum())
+
+    @cached_property
+    def pace(self) -> np.ndarray:
+        """The usual duration around each iteration."""
+        return running_median(self.duration).clip(min=1)
 
     @cached_property
     def middle(self) -> np.ndarray:
@@ -69,8 +77,14 @@ class Loop:
         return other.iteration_at(self.middle) >= 0
 
     def retimed(self, clock: Callable[[np.ndarray], np.ndarray]) -> "Loop":
+        """On another clock. A pause at a boundary falls in the earlier iteration; one at the very end, outside."""
         children = tuple(child.retimed(clock) for child in self.children)
-        return replace(self, begin=clock(self.begin), end=clock(self.end), children=children)
+        return replace(
+            self,
+            begin=clock(self.begin),
+            end=np.r_[clock(self.end[:-1]), clock(self.end[-1:] - 1) + 1],
+            children=children,
+        )
 
     def closed_up(self) -> "Loop":
         """With no time between iterations."""

@@ -83,6 +83,9 @@ def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
     support = (strength[:-1] + strength[1:]) / 2
     segments = np.flatnonzero((run_of >= 0) & kept[run_of])
     begin, end, source = _iterations(sequence, marker, segments, run_of, links)
+    if by_timing:  # a lone long burst between runs of the loop is its parent's work
+        whole = 3 * tokens[source] > np.median(tokens[source])
+        begin, end, source = begin[whole], end[whole], source[whole]
     weight = np.bincount(run_of[segments], time[segments], len(kept))
     loop = Loop(
         begin,
@@ -92,6 +95,7 @@ def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
         tokens[source],
         marker.evidence,
         regular=bool(weight[is_regular].sum() >= weight.sum() / 2),
+        own_call=not marker.search_bits,
         needs_child=bool(weight[plain].sum() < weight.sum() / 2),
     )
     return Repeats(loop, run_of[source], significant)

@@ -14,6 +14,7 @@ from traceprism.structure.loops import Evidence, Loop
 
 LAMBDA = 0.3  # a wavelet coefficient counts from this share of the large ones
 MIN_CORRELATION = 0.3
+_SLIP = 1.5
 _PHASES = 48  # samples per period when aligning
 
 
@@ -41,8 +42,8 @@ def active_stretches(signal: np.ndarray) -> np.ndarray:
     return np.minimum(2 * runs_of(closing(selected, max(delta, len(detail) // 100))), len(signal))
 
 
-def main_period(signal: np.ndarray, min_cycles: int) -> tuple[int, float] | None:
-    """The lag and z score of the first autocorrelation peak that is nearly the highest, if it is significant."""
+def main_period(signal: np.ndarray, min_cycles: int) -> tuple[int, float, float] | None:
+    """The lag, height and z score of the first autocorrelation peak that is nearly the highest, if it is significant."""
     correlation = autocorrelation(signal - moving_mean(signal, max(len(signal) // min_cycles, 1)))
     lags = correlation[: len(signal) // min_cycles + 1]
     if not (lags < 0).any():
@@ -55,7 +56,7 @@ def main_period(signal: np.ndarray, min_cycles: int) -> tuple[int, float] | None
     period = lobes[int((heights >= 0.8 * heights.max()).argmax())]
     # Bartlett's error: a signal that changes slowly holds few independent samples.
     z = lags[period] / np.sqrt((2 * (lags[:trough] ** 2).sum() - 1) / len(signal))
-    return (period, float(z)) if z >= 5 and period >= 4 else None
+    return (period, float(lags[period]), float(z)) if z >= 5 and period >= 4 else None
 
 
 def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, min_iterations: int) -> list[Loop]:
@@ -65,12 +66,13 @@ def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, m
     for first, end in sorted(active_stretches(values).tolist(), key=lambda run: run[0] - run[1])[:16]:
         if not (found := main_period(values[first:end], min_iterations)):
             continue
-        period, z = found
+        period, height, z = found
         stride = max(1, period // _PHASES)
         series = values[first : end - (end - first) % stride].reshape(-1, stride).mean(axis=1)
+        series = moving_mean(series, 1 + 2 * (period >= _PHASES // 2))  # or the template would learn the noise
         phases = round(period / stride)
         seed = slice(max(0, len(series) // 2 - 32 * phases), len(series) // 2 + 32 * phases)
-        for cycles in find_cycles(series, phases, seed, 0.5, min_iterations):
+        for cycles in find_cycles(series, phases, seed, _SLIP, min_iterations, at_edge=True):
             times = np.r_[edges[clean], edges[clean[-1] + 1]][first + cycles.starts * stride]
             lengths = np.diff(cycles.starts)
             cycling = series[cycles.starts[0] : cycles.starts[-1]]
@@ -79,7 +81,16 @@ def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, m
             if steady and cycles.explained >= 0.4 and swings >= 0.5 * len(lengths):
                 each = np.ones(len(lengths))
                 bits = each * z * z / 2 / len(lengths)
-                loops.append(Loop(times[:-1], times[1:], each * cycles.explained, bits, 0 * lengths, Evidence.SIGNAL))
+                loops.append(
+                    Loop(
+                        times[:-1],
+                        times[1:],
+                        each * (cycles.explained + height) / 2,
+                        bits,
+                        0 * lengths,
+                        Evidence.SIGNAL,
+                    )
+                )
     return loops
 
 

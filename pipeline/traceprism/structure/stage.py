@@ -31,7 +31,12 @@ def find_structure(store: Store, activity: Activity, folder: Path, settings: Str
     between = _between(tops, store.span)
     series = [np.column_stack([loop.begin, loop.end]) for loop, _ in tree]
     series += [sampling.fixed_intervals(loop.begin[0], loop.end[-1]) for loop in tops]
-    measured = measure(activity, series + [between] * bool(tops and len(between)), "iterations")
+    measured = measure(
+        activity,
+        series + [between] * bool(tops and len(between)),
+        "iterations",
+        pooled=range(len(tree), len(series) + 1),
+    )
     ids = {loop: number for number, (loop, _) in enumerate(tree, 1)}
     intervals = dict(zip(tops, measured[len(tree) :], strict=False))
     spectra = _look_closely(store, activity, [loop for loop, _ in tree])
@@ -114,7 +119,7 @@ def _evidence(loop: Loop, correlations: dict[str, float], others: list[list[Loop
 
 
 def _same_loop(loop: Loop, other: Loop) -> bool:
-    return abs(np.count_nonzero(other.inside(loop)) - len(loop)) <= max(1, 0.05 * len(loop))
+    return bool(abs(np.count_nonzero(other.inside(loop)) - len(loop)) <= max(1, 0.05 * len(loop)))
 
 
 def _look_closely(store: Store, activity: Activity, loops: list[Loop]) -> list[tuple[dict[str, float], float | None]]:

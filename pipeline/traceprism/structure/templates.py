@@ -12,6 +12,7 @@ from traceprism.structure.sequence import Sequence
 
 MAX_PERIOD = 256  # bursts
 MIN_Z = 6.0
+_MAX_ATTEMPTS = 16
 _SLIP = 7.0
 _SEED = 1 << 12  # bursts that a template is learnt from
 _ALIGNED_CELLS = 1 << 27
@@ -21,10 +22,13 @@ def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> l
     lead = sequence.lead[stretch]
     series = np.log(lead + 0.02 * lead.mean() + 1)  # the shortest bursts are mostly measurement noise
     free, loops = np.ones(len(series), bool), []
-    for seed in _seeds(len(series)):
+    seeds = _seeds(len(series))[::-1]
+    attempts = 0
+    while seeds and attempts < _MAX_ATTEMPTS:
+        seed = seeds.pop()
         if not free[seed].all() or not (found := _period(series[seed], min_iterations)):
             continue
-        period = found[0]
+        period, attempts = found[0], attempts + 1
         taken = np.flatnonzero(~free)
         low = max(taken[taken < seed.start].max(initial=-1) + 1, seed.start - _ALIGNED_CELLS // period // 2)
         high = min(taken[taken >= seed.stop].min(initial=len(series)), low + _ALIGNED_CELLS // period)
@@ -32,12 +36,13 @@ def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> l
             series[low:high], period, slice(seed.start - low, seed.stop - low), _SLIP, min_iterations
         ):
             starts = cycles.starts + low
+            own, z = _period(series[starts[0] : starts[-1]][: 4 * _SEED], min_iterations) or (0, 0.0)
+            if own and own < period and starts[-1] - starts[0] < seed.stop - seed.start:
+                seeds.append(slice(starts[0], starts[-1]))  # the seed spanned two loops, and a multiple of both won
             # The shorter the stretch, the more places it had to turn up in by chance.
-            _, z = _period(series[starts[0] : starts[-1]][: 4 * _SEED], min_iterations) or (0, 0.0)
-            if z >= MIN_Z + 0.6 * np.log2(len(series) / (starts[-1] - starts[0])):
+            elif z >= MIN_Z + 0.6 * np.log2(len(series) / (starts[-1] - starts[0])):
                 free[starts[0] : starts[-1]] = False
                 loops.append(_loop(sequence, starts + stretch.start, period, z))
-        free[seed] = False
     return [loop for loop in loops if len(loop) >= min_iterations]
 
 

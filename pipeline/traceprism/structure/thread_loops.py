@@ -29,15 +29,12 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
             ]
             if found.significant.any() and _keeps_resuming(found):
                 runs.append(found.loop)
+    by_calls = [run for run in runs if run.evidence == Evidence.CALLS]
     for stretch in _unexplained(sequence, runs):
         # Of two witnesses to one loop, the calls are better than a template, and a template than long bursts.
-        aligned = [
-            loop
-            for loop in template_loops(sequence, stretch, min_iterations)
-            if not _is_among(loop, runs, Evidence.CALLS)
-        ]
+        aligned = [loop for loop in template_loops(sequence, stretch, min_iterations) if not _is_among(loop, by_calls)]
         clean = [loop for loop in aligned if loop.support.mean() > 0.9]
-        runs = [run for run in runs if run.evidence != Evidence.BURSTS or not _is_among(run, clean, Evidence.TEMPLATE)]
+        runs = [run for run in runs if run.evidence != Evidence.BURSTS or not _is_among(run, clean, or_coarser=True)]
         runs, repeats = runs + aligned, repeats + aligned
     if marked:
         return [nest(marked, repeats)]
@@ -51,14 +48,18 @@ def _keeps_resuming(found: Repeats) -> bool:
     """One short break may part two loops. Many are the loop's own habit, such as refining its mesh."""
     loop, breaks = found.loop, np.flatnonzero(np.diff(found.run)) + 1
     pauses = loop.begin[breaks] - loop.end[breaks - 1]
-    return len(breaks) >= 3 and pauses.sum() < 0.25 * loop.time and pauses.max() < 10 * loop.duration.max()
+    return bool(
+        len(breaks) >= 3 and pauses.sum() < 0.25 * loop.time and pauses.max() < 10 * np.quantile(loop.duration, 0.9)
+    )
 
 
-def _is_among(loop: Loop, others: list[Loop], evidence: Evidence) -> bool:
-    alike = [
-        other for other in others if other.evidence == evidence and np.median(other.tokens) == np.median(loop.tokens)
-    ]
-    return any(loop.duration[loop.inside(other)].sum() >= 0.5 * loop.time for other in alike)
+def _is_among(loop: Loop, others: list[Loop], *, or_coarser: bool = False) -> bool:
+    """Whether most of the loop's time is in others with as many calls per iteration."""
+    size, inside = np.median(loop.tokens), np.zeros(len(loop), bool)
+    for other in others:
+        if size == np.median(other.tokens) or (or_coarser and size < np.median(other.tokens)):
+            inside |= loop.inside(other)
+    return bool(loop.duration[inside].sum() >= 0.5 * loop.time)
 
 
 def _unexplained(sequence: Sequence, runs: list[Loop]) -> list[slice]:

@@ -7,7 +7,6 @@ import numpy as np
 
 from traceprism.structure.fitting import clipped, filling, snapped, stretched
 from traceprism.structure.loops import Evidence, Loop
-from traceprism.structure.perturbation import running_median
 
 LEVEL_RATIO = 1.5  # a nested loop has at least this many iterations per iteration of its parent
 _REMNANT_BITS = 30  # what is left of a loop beside a better one must be a clear loop itself
@@ -107,18 +106,25 @@ def _best_of_level(loop: Loop, pool: list[Loop]) -> Loop:
     rivals = [other for other in pool if other in rivals]
     by_calls = [rival for rival in rivals if rival.evidence == Evidence.CALLS]
     least = 0.8 * max((rival.support.mean() for rival in by_calls), default=0)
+    doubt = 0.7 if least >= 0.65 else 0.85
     finalists = [rival for rival in rivals if rival.evidence != Evidence.CALLS]
     finalists += sorted(
         (rival for rival in by_calls if rival.support.mean() >= least), key=_whole_iterations, reverse=True
     )[:1]
-    return max(finalists, key=lambda r: len(r) * r.time * r.support.mean() ** 1.5 * (1 if r in by_calls else 0.85))
+    return max(
+        finalists,
+        key=lambda r: _whole_iterations(r) * r.score * r.support.mean() ** 1.5 * (1 if r in by_calls else doubt),
+    )
 
 
 def _whole_iterations(loop: Loop) -> float:
     """A call that some iterations skip cuts too seldom; one that some repeat leaves splinters."""
-    length = loop.duration / running_median(loop.duration)
-    splinters = np.count_nonzero(((loop.tokens < 0.6 * np.median(loop.tokens)) & (length < 0.6)) | (length < 0.2))
-    return (len(loop) - 2 * splinters) * loop.support.mean() ** 0.1
+    length, few_calls = loop.duration / loop.pace, loop.tokens < 0.6 * np.median(loop.tokens)
+    beside = np.maximum(np.r_[0, loop.duration[:-1]], np.r_[loop.duration[1:], 0])
+    splinters = np.count_nonzero(
+        (few_calls & ((length < 0.6) | (length > 2))) | ((length < 0.2) & (loop.duration < 0.2 * beside))
+    )
+    return max(len(loop) - 2 * splinters, 1) * loop.support.mean() ** 0.1
 
 
 def _is_parent(outer: Loop, loop: Loop, inside: np.ndarray) -> bool:
@@ -135,19 +141,25 @@ def _is_parent(outer: Loop, loop: Loop, inside: np.ndarray) -> bool:
         return False  # a few uneven pieces that would leave the rest of a better loop outside
     if (outer.evidence == Evidence.BURSTS or trips.mean() < 4) and np.mean(trips == np.median(trips)) < 0.75:
         return False
-    # The outer loop's own work lies between the inner iterations, or lengthens those next to its boundary.
     inner, used = loop.take(inside), np.unique(holder)
-    at_edge = (np.diff(holder, prepend=-1) != 0) | (np.diff(holder, append=-1) != 0)
-    inner_time = np.bincount(holder, np.where(at_edge, np.minimum(inner.duration, inner.period), inner.duration))
-    own_time = 1 - np.median(inner_time[used] / outer.duration[used])
-    own_tokens = 1 - trips.sum() * np.median(inner.tokens) / max(outer.tokens[used].sum(), 1)
-    spread = trips.std() / trips.mean()
-    if spread > 0.7:  # as erratic as a rare event that falls at random
-        return bool(own_time >= 0.1)
+    own_time = _own_share(inner.duration, holder, outer.duration[used])
+    if trips.std() > 0.7 * trips.mean():  # as erratic as a rare event that falls at random
+        return own_time >= 0.1
     converges = np.subtract(*np.quantile(trips, [0.9, 0.1])) > max(2.5, 0.1 * trips.mean())
+    close = trips.mean() <= 3  # either level may be the program's step
     only_a_part = not loop.regular or inner.support.mean() < 0.6 or outer.evidence == Evidence.TEMPLATE
-    close = outer.evidence == Evidence.CALLS and trips.mean() <= 3  # either level may be the program's step
-    return bool(close or own_time >= 0.02 or abs(own_tokens) >= 0.03 or converges or only_a_part)
+    adds_work = own_time >= 0.02 or _own_share(inner.tokens, holder, outer.tokens[used]) >= 0.03
+    return bool(adds_work or only_a_part or (outer.own_call and (converges or close)))
+
+
+def _own_share(inner: np.ndarray, holder: np.ndarray, outer: np.ndarray) -> float:
+    """The share of an outer iteration that lies between the inner ones, or lengthens those at its boundary beyond
+    their usual scatter."""
+    at_edge = (np.diff(holder, prepend=-1) != 0) | (np.diff(holder, append=-1) != 0)
+    usual = np.median(inner)
+    most = usual + np.median(np.abs(inner - usual))
+    repeated = np.bincount(holder, np.where(at_edge, np.minimum(inner, most), inner))[np.unique(holder)]
+    return float(np.median((outer - repeated) / outer.clip(min=1)))
 
 
 def room_around(loop: Loop, taken: list[Loop]) -> tuple[int, int]:

@@ -1,0 +1,87 @@
+"""What the summary says of each loop."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import prv
+import shapes
+import traceprism
+from shapes import MS
+from traceprism import InputError, load_settings
+from traceprism.structure.sampling import sampling_plan
+
+
+def analysed(folder, records, *overrides):
+    summary = traceprism.analyze(prv.write(folder / "t.prv", records), folder / "out", load_settings(None, overrides))
+    return summary, pq.read_table(folder / "out/iterations.parquet").to_pydict()
+
+
+def as_call(records, times, step, kind, state):
+    """Turns rank 0's burst in `step` into a flush or an I/O call."""
+    burst = next(record for record in records if record[:6] == prv.state(0, times[step], 0)[:6])
+    records.remove(burst)
+    records += [prv.state(0, *burst[5:7], state), prv.event(0, burst[5], kind, 1), prv.event(0, burst[6], kind, 0)]
+
+
+def test_perturbed_iterations_are_flagged_and_kept_out_of_the_cut(tmp_path):
+    steps = [(2 * MS, 0), (0.5 * MS, 1), (1 * MS, 2)] * 1000 + [(90 * MS, 8)]
+    for iteration in (100, 300, 700):
+        steps[3 * iteration + 1] = (9 * MS, 1)
+    records, times = shapes.records(steps, 0, "callers")
+    as_call(records, times, 301, 40000003, 12)
+    as_call(records, times, 901, 40000004, 12)
+    as_call(records, times, 3000, 40000004, 12)
+    summary, rows = analysed(tmp_path, records)
+    (region,), (cut,) = summary["regions"], summary["trimmed"]
+    assert {at: cause for at, cause in enumerate(rows["perturbation"]) if cause} == {
+        100: "flush",
+        300: "io",
+        700: "noise",
+    }
+    assert (region["iterations"], region["drifts"], cut["perturbed_iterations"]) == (1000, False, 0)
+    assert min(cut["reduction"], cut["time_reduction"]) >= 100
+    assert [phase["kind"] for phase in summary["phases"]] == ["loop", "output"]
+    assert {"call sequence", "autocorrelation of burst_length", "2 of 2 threads read"} <= set(region["evidence"])
+    assert region["confidence"] > 0.95
+
+
+def test_drift_is_measured(tmp_path):
+    traceprism.synthesize(tmp_path / "t.prv", drift=0.4, ranks=2)
+    (region,) = traceprism.analyze(tmp_path / "t.prv", tmp_path / "out")["regions"]
+    assert (region["drifts"], region["drift"]) == (True, pytest.approx(0.4, abs=0.03))
+
+
+def test_a_marker_event_overrules_the_detector_and_keeps_the_loops_inside(tmp_path):
+    records, times = shapes.records([(2 * MS, 0), (0.5 * MS, 1)] * 60, 0, "callers")
+    marks = times[[4, 30, 44, 80, 110]].tolist()
+    records += [prv.event(1, time, 1000, number) for time, number in zip(marks, [1, 2, 3, 4, 0], strict=True)]
+    summary, rows = analysed(tmp_path, records, "structure.marker=1000")
+    outer, inner = summary["regions"]
+    assert [*rows["begin_ns"][:4], outer["end_ns"]] == marks
+    assert (outer["evidence"][0], outer["iterations"], inner["iterations"]) == ("marker event", 4, 53)
+    with pytest.raises(InputError, match="no event of type 1001"):
+        analysed(tmp_path, records, "structure.marker=1001")
+
+
+def measured(instructions, length):
+    each = np.full(len(instructions), float(length))
+    times = {"runtime_ns": each, "useful_total_ns": each, "mpi_ns": 0 * each, "io_ns": 0 * each}
+    return times | {"useful_instructions": instructions, "useful_cycles": each}
+
+
+def test_sampling_whole_periods_beats_intervals_that_fall_in_step_with_them():
+    waveform = np.tile(np.r_[np.full(64, 30.0), np.full(64, 10.0)], 32)
+    plan = sampling_plan(measured(waveform.reshape(32, -1).sum(axis=1), 1280), measured(waveform, 10), None)
+    assert (plan["metric"], plan["every_iterations"], plan["error"]) == ("ipc", 32, 0)
+    assert plan["frequency_hz"] == pytest.approx(1e9 / (32 * 1280))
+    assert plan["systematic_error"] == pytest.approx(0.5)
+
+
+def test_a_loop_that_varies_more_is_sampled_more_often():
+    rng = np.random.default_rng(0)
+    runs = [measured(rng.normal(20, 20 * variation, 4096), 10) for variation in (0.02, 0.06)]
+    calm, wild = (sampling_plan(run, run, None) for run in runs)
+    assert 4096 / calm["every_iterations"] == pytest.approx((1.96 * 2) ** 2, rel=0.1)
+    assert 4096 / wild["every_iterations"] == pytest.approx((1.96 * 6) ** 2, rel=0.1)
+    assert max(calm["error"], wild["error"]) < 0.01
