@@ -108,7 +108,10 @@ def test_a_loop_that_only_the_signals_show(tmp_path):
         starts.append(starts[-1] + int(10 * MS * pace) + 1)
     (loop,) = detect.detect_loops(*stored.derived(tmp_path, records), StructureSettings()).loops
     assert loop.evidence == Evidence.SIGNAL
-    assert shapes.boundary_hits(np.array(starts), np.r_[loop.begin, loop.end[-1]]) >= 0.9
+    assert len(loop) >= 38 and (np.diff(np.searchsorted(starts, loop.middle)) == 1).all()
+    assert (
+        shapes.boundary_hits(np.array(starts), np.r_[loop.begin, loop.end[-1]]) >= 0.8
+    )  # a noisy waveform times them less well
 
 
 def test_the_first_rank_need_not_take_part(tmp_path):

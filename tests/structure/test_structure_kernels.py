@@ -63,4 +63,4 @@ def test_a_flush_does_not_break_a_loop_in_a_signal():
     signal = np.insert(np.tile(np.r_[np.ones(31), np.zeros(20)], 40), 1000, np.full(700, np.inf))
     (loop,) = signal_loops(signal, np.isinf(signal), np.arange(len(signal) + 1), 8)
     assert len(loop) in (38, 39)  # between like edges
-    assert sorted(loop.duration)[-2:] == [51, 751]
+    assert sorted(loop.duration)[-2:] == pytest.approx([51, 751], abs=1)

@@ -43,7 +43,7 @@ def active_stretches(signal: np.ndarray) -> np.ndarray:
 
 
 def main_period(signal: np.ndarray, min_cycles: int) -> tuple[int, float, float] | None:
-    """The lag, height and z score of the first autocorrelation peak that is nearly the highest, if it is significant."""
+    """The lag, height and z score of the first autocorrelation peak that is nearly the highest, if significant."""
     correlation = autocorrelation(signal - moving_mean(signal, max(len(signal) // min_cycles, 1)))
     lags = correlation[: len(signal) // min_cycles + 1]
     if not (lags < 0).any():
@@ -78,7 +78,7 @@ def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, m
             cycling = series[cycles.starts[0] : cycles.starts[-1]]
             swings = np.abs(np.diff(cycling)).sum() / (2 * np.subtract(*np.quantile(cycling, [0.99, 0.01])) + 1e-12)
             steady = np.abs(np.diff(np.log(lengths))).mean() <= 0.25
-            if steady and cycles.explained >= 0.4 and swings >= 0.5 * len(lengths):
+            if steady and cycles.explained + height >= 1 and swings >= 0.5 * len(lengths):
                 each = np.ones(len(lengths))
                 bits = each * z * z / 2 / len(lengths)
                 loops.append(

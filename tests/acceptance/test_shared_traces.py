@@ -1,0 +1,70 @@
+"""Other people's traces and our own recordings, against the reference tools beside the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import prv
+import traceprism
+
+SHARED = Path(__file__).parents[3] / "shared"
+TRACES = {path.parent.name: path for path in sorted(SHARED.glob("traces/*/*/*.prv.gz"))}
+REFERENCES = {name: SHARED / "reference" / path.name.replace(".prv.gz", ".json") for name, path in TRACES.items()}
+
+
+def tool(name, *arguments):
+    """The JSON on the last line that a reference tool prints."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    argv = [sys.executable, "-B", SHARED / "tools" / name, *arguments]
+    lines = subprocess.run(argv, capture_output=True, text=True, check=True, env=environment).stdout
+    print(lines)
+    return json.loads(lines.splitlines()[-1])
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return tmp_path_factory.mktemp("results")
+
+
+def test_the_traces_are_there():
+    assert len(TRACES) >= 40
+    assert sum(path.exists() for path in REFERENCES.values()) == 9
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_counts_and_useful_time_equal_the_slow_totals(name, results):
+    expected = tool("prv_totals.py", TRACES[name])
+    if not expected["records"]["states"]:
+        with pytest.raises(traceprism.InputError, match="nothing to analyse"):
+            traceprism.analyze(TRACES[name], results / name)
+        assert traceprism.info(results / name)["trace"]["records"] == expected["records"]
+        return
+    summary = traceprism.analyze(TRACES[name], results / name)
+    assert summary["trace"]["records"] == expected.pop("records")
+    assert summary["efficiency"]["parallel_efficiency"] == pytest.approx(expected.pop("parallel_efficiency"), rel=1e-12)
+    assert {key: summary["efficiency"][key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("name", [name for name, path in REFERENCES.items() if path.exists()])
+def test_useful_time_and_counters_equal_paramedir(name, results):
+    expected = json.loads(REFERENCES[name].read_text())
+    found = traceprism.analyze(TRACES[name], results / name)["efficiency"]
+    for key in ("useful_total_ns", "useful_max_ns", "useful_instructions", "useful_cycles"):
+        assert found[key] == expected[key]
+
+
+@pytest.mark.parametrize("name", [name for name, path in TRACES.items() if path.stat().st_size < 800_000])
+def test_export_returns_every_record(name, tmp_path):
+    traceprism.ingest(TRACES[name], tmp_path / "store")
+    traceprism.export(tmp_path / "store", tmp_path / "out.prv")
+    assert sorted(prv.read(tmp_path / "out.prv")) == sorted(prv.read(TRACES[name]))
+
+
+def test_loops_are_found_and_cuts_are_faithful(results):
+    score = tool("score_structure.py", *(path.parent for path in TRACES.values()), "--results", results)
+    assert score["found"] == score["faithful"] == score["cases"] >= 21
+    assert score["loops_matched"] >= 0.85 * score["loops"]
