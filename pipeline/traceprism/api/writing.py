@@ -46,9 +46,9 @@ def trim(
 ) -> dict[str, Any]:
     """Write a part of a run: a time window, `iterations` of a loop, or as many as fit in `max_size`.
 
-    With none of those and no filter, the loop's representative iterations. `region` is the loop's id; unset, the longest. Times and
-    sizes are numbers (nanoseconds, bytes) or text such as `1.5s` and `20MB`. `ranks` (from 0) and `event_types` are
-    lists such as `0-3,8`. Running states shorter than `min_burst` are left out.
+    With none of those and no filter, the loop's representative iterations. `region` is the loop's id; unset, the
+    longest. Times and sizes are numbers (nanoseconds, bytes) or text such as `1.5s` and `20MB`. `ranks` (from 0) and
+    `event_types` are lists such as `0-3,8`. Running states shorter than `min_burst` are left out.
     """
     by_time = begin is not None or end is not None
     if by_time + (iterations is not None) + (max_size is not None) > 1 or (by_time and region is not None):
@@ -115,7 +115,8 @@ def _selection(
     last = span.end if end is None else min(parse_duration(end), span.end)
     if first >= last:
         raise InputError(f"the window holds nothing: the run lasts from {span.begin:,} to {span.end:,} ns")
-    selection = Selection(first, last, *(parse_ranges(text) if text else () for text in (ranks, types)), min_burst)
+    kept_ranks, kept_types = (() if text is None else parse_ranges(text) for text in (ranks, types))
+    selection = Selection(first, last, kept_ranks, kept_types, min_burst)
     if (highest := max((high for _, high in selection.ranks), default=0)) >= manifest.ranks:
         raise InputError(f"there is no rank {highest}: the ranks of {manifest.name} are 0-{manifest.ranks - 1}")
     return selection

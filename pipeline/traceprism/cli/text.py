@@ -100,11 +100,9 @@ def cut_line(cut: dict[str, Any]) -> str:
     line = f"{printable(cut['path'])}: {format_size(cut['bytes'])}, "
     if "iterations" not in cut:
         return line + f"from {format_duration(cut['begin_ns'])} to {format_duration(cut['end_ns'])}"
-    line += f"{cut['iterations']} iteration{'s' * (cut['iterations'] > 1)} of loop {cut['region']}"
-    return (
-        line
-        + f", {cut['reduction']:,.0f}x smaller, efficiency off by {abs(cut['error']['parallel_efficiency']) * 100:.2f} points"
-    )
+    iterations = f"{cut['iterations']} iteration{'s' * (cut['iterations'] > 1)} of loop {cut['region']}"
+    points = 100 * abs(cut["error"]["parallel_efficiency"])
+    return f"{line}{iterations}, {cut['reduction']:,.0f}x smaller, efficiency off by {points:.2f} points"
 
 
 def info_lines(info: dict[str, Any]) -> list[str]:

@@ -60,7 +60,10 @@ def measure(
     for number, edges in enumerate(series):
         columns = 1 if number in pooled else len(activity.thread_totals["has_state"])
         step = max(1, MAX_CELLS // (columns + 16))
-        pieces += [_Piece(number, *edges[at : at + step].T.copy(), columns) for at in range(0, len(edges), step)]
+        starts, ends = edges.T.copy()
+        pieces += [
+            _Piece(number, starts[at : at + step], ends[at : at + step], columns) for at in range(0, len(edges), step)
+        ]
     pieces.sort(key=lambda piece: piece.starts[0])
     graph = [_bundle_graph(activity, bundle, calls) for bundle in _bundles(pieces)]
     by_series: list[list] = [[] for _ in series]

@@ -132,7 +132,7 @@ def describe_states(states: Collection[int], events: Collection[EventType], labe
 
     def stands_for(state: int) -> int:
         kind = _STATE_CALLS.get(state, 0 if state in (0, RUNNING, 2) else CallKind.OTHER)
-        recorded = {CallKind.UNTRACED: False, CallKind.IO: has_io_calls}.get(kind, has_runtime_calls)  # type: ignore[call-overload]
+        recorded = has_io_calls if kind == CallKind.IO else has_runtime_calls and kind != CallKind.UNTRACED
         return 0 if recorded else kind
 
     return [

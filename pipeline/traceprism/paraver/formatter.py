@@ -110,7 +110,7 @@ def _format(
                 begin, end = begin // unit, end // unit
             fields = np.int64(cpu), ids[thread, 0], ids[thread, 1], ids[thread, 2], begin, end
             for position in range(6 - (record == 2)):
-                at = _put(text, at, fields[position], False)
+                at = _put(text, at, fields[position], False)  # type: ignore[arg-type]
         if record == 1:
             at = _put(text, at, np.int64(states[4][row]), False)  # type: ignore[arg-type]
         elif record == 3:

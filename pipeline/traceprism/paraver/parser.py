@@ -27,6 +27,7 @@ CAUSES = {
 }
 
 U = np.uint64
+_LAYOUTS = (STATES, EVENTS, PAIRS, MESSAGES)
 _MAX_FIELDS = MAX_RECORD_LINE // 2 + 16
 _NEWLINE, _COLON, _MINUS = b"\n:-"
 _NEGATIVE, _HUGE = 1, 2  # a field's bit pattern is that of a negative number, or of one from 2^63 up
@@ -47,17 +48,16 @@ class Parser:
     def parse(self, block: Block) -> dict[str, Columns]:
         if len(block.text) > self._capacity:
             self._allocate(len(block.text) + 4096)
-        header, (states, events, pairs, messages) = self._header, self._buffers
-        outputs = [tuple(columns.values()) for columns in self._buffers]
-        scratch = np.empty(_MAX_FIELDS, np.int64), np.zeros(_MAX_FIELDS, np.uint8)
+        header, scratch = self._header, (np.empty(_MAX_FIELDS, np.int64), np.zeros(_MAX_FIELDS, np.uint8))
+        outputs = (*(tuple(columns.values()) for columns in self._buffers), self._other)
         cause, at, *counts, others = _parse(
-            block.text, header.unit_ns, header.first_rank, header.first_thread, *outputs, self._other, scratch
+            block.text, header.unit_ns, header.first_rank, header.first_thread, outputs, scratch
         )
         if cause:
             raise BadRecordError(at, CAUSES[cause])
         tables = {
             layout.name: {name: column[:count] for name, column in columns.items()}
-            for layout, columns, count in zip(_LAYOUTS, (states, events, pairs, messages), counts, strict=True)
+            for layout, columns, count in zip(_LAYOUTS, self._buffers, counts, strict=True)
         }
         texts = [block.text[begin:end].tobytes().strip() for _, begin, end in self._other[:others]]
         return tables | {OTHER.name: {"time_ns": self._other[:others, 0], "text": np.array(texts, object)}}
@@ -69,9 +69,6 @@ class Parser:
             for layout, shortest in zip(_LAYOUTS, (16, 4, 4, 30), strict=True)
         ]
         self._other, self._capacity = np.empty((size // 2 + 1, 3), np.int64), size
-
-
-_LAYOUTS = (STATES, EVENTS, PAIRS, MESSAGES)
 
 
 @tight_kernel
@@ -115,15 +112,11 @@ def _parse(
     unit_ns: int,
     first_rank: np.ndarray,
     first_thread: np.ndarray,
-    states: tuple,
-    events: tuple,
-    pairs: tuple,
-    messages: tuple,
-    other: np.ndarray,
+    outputs: tuple,
     scratch: tuple,
 ) -> tuple[int, int, int, int, int, int, int]:
     """Returns the cause of failure and its line's offset, then the rows written to each output."""
-    fields, signs = scratch
+    (fields, signs), (states, events, pairs, messages, other) = scratch, outputs
     state_thread, state_cpu, state_begin, state_end, state_id = states
     event_thread, event_cpu, event_time, event_pairs, event_signs = events
     pair_type, pair_value = pairs

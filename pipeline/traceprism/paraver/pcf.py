@@ -17,7 +17,8 @@ class Labels:
 
 def parse_pcf(content: bytes) -> Labels:
     """Labels are a courtesy: what cannot be read is left out, and the last definition wins."""
-    labels, section, block = Labels(), "", []
+    labels, section = Labels(), ""
+    block: list[int] = []
     for line in map(str.strip, content.decode("utf-8-sig", "replace").split("\n")):
         if re.fullmatch(r"[A-Za-z_]+", line):
             section = line.upper()

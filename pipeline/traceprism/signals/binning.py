@@ -152,10 +152,10 @@ def _integrate(
         touched = [at for at, (grid, _) in enumerate(grids) if file.groups[index].touches(Window(grid.begin, grid.end))]
         if touched:
             intervals = file.read(index, columns)
-            arguments = *(intervals[name] for name in columns[:3]), heights(intervals)
+            (thread, begin, end), tops = (intervals[name] for name in columns[:3]), heights(intervals)
             for at in touched:
                 grid, scales = grids[at]
-                integrate(*arguments, rows[at], (grid.begin, grid.end, grid.width), scales, steps[at])
+                integrate(thread, begin, end, tops, rows[at], (grid.begin, grid.end, grid.width), scales, steps[at])
     return steps
 
 

@@ -1,13 +1,16 @@
 """A loop, as every detector reports it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from traceprism.structure.perturbation import running_median
+
+_ARRAYS = ("begin", "end", "support", "bits", "tokens")
 
 
 class Evidence(StrEnum):
@@ -31,7 +34,7 @@ class Loop:
     regular: bool = True  # most iterations take about as long as the one before
     needs_child: bool = False  # its content varies too: it is a loop only if a regular one is nested in it
     own_call: bool = False  # one call site marks it
-    children: tuple["Loop", ...] = field(default=())
+    children: tuple["Loop", ...] = ()
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -63,7 +66,7 @@ class Loop:
         return float(np.median(self.duration))
 
     def take(self, rows: np.ndarray | slice) -> "Loop":
-        return replace(self, **{name: getattr(self, name)[rows] for name in ARRAYS})
+        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
 
     def iteration_at(self, times: np.ndarray) -> np.ndarray:
         """The iteration that holds each time, or -1."""
@@ -96,8 +99,6 @@ class Loop:
         return replace(self.take(nearest), begin=begin, end=end)
 
 
-ARRAYS = ("begin", "end", "support", "bits", "tokens")
-
-
 def concat_loops(loops: list[Loop]) -> Loop:
-    return replace(loops[0], **{name: np.concatenate([getattr(loop, name) for loop in loops]) for name in ARRAYS})
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(loop, name) for loop in loops]) for name in _ARRAYS}
+    return replace(loops[0], **arrays)

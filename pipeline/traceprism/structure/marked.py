@@ -29,7 +29,7 @@ def marked_loop(store: Store, event_type: int) -> Loop:
 
 
 def _marks(events: Table, *, event_type: int) -> Columns:
-    found = {"thread": np.empty(0, np.int32), "time": np.empty(0, np.int64), "starts": np.empty(0, bool)}
+    found: Columns = {"thread": np.empty(0, np.int32), "time": np.empty(0, np.int64), "starts": np.empty(0, bool)}
     for rows, pairs in scan_events(events, ["thread", "time_ns", "pairs"]):
         at = np.flatnonzero(pairs["type"] == event_type)
         row = np.searchsorted(rows["pairs"].cumsum(), at, side="right")

@@ -1,6 +1,7 @@
 """Testing a marker: the runs in which it cuts a sequence into iterations, and how unlikely they are by chance."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,83 +23,118 @@ class Repeats:
     significant: np.ndarray  # per run: whether it is a loop by itself
 
 
+@dataclass(frozen=True)
+class _Links:
+    """The links inside runs: each compares the segment `at` with the one before."""
+
+    at: np.ndarray
+    run: np.ndarray
+    likeness: np.ndarray
+    alternates: np.ndarray  # the segment equals the one two before
+    spread: np.ndarray  # |log ratio| of the durations
+    tokens: np.ndarray
+
+    @property
+    def regular(self) -> np.ndarray:
+        return self.spread <= np.log(kernels.REGULAR)
+
+    @cached_property
+    def strength(self) -> np.ndarray:
+        content = np.array([0.0, 0.7, 1.0])[self.likeness]
+        return np.where(self.regular, np.maximum(content, 0.4), content / 4)
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.run, prepend=-1))
+
+    @cached_property
+    def count(self) -> np.ndarray:
+        return np.diff(self.firsts, append=len(self.run))
+
+    def mean(self, values: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
+        """Per run."""
+        if where is None:
+            return np.add.reduceat(values, self.firsts, dtype=float) / self.count
+        return self.mean(values * where) / self.mean(where).clip(min=1e-300)
+
+
+@dataclass(frozen=True)
+class _Verdicts:
+    """Per run."""
+
+    kept: np.ndarray
+    significant: np.ndarray
+    surplus: np.ndarray  # bits beyond what its place could have by chance
+    bits: np.ndarray  # per iteration
+    regular: np.ndarray
+    plain: np.ndarray  # its timing or its calls show a loop, with no need of a loop inside
+
+
 def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
     """None unless the marker's runs, taken together, are a loop."""
     positions, by_timing = marker.positions, marker.evidence != Evidence.CALLS
     tokens, time = np.diff(positions), np.diff(sequence.entry[positions])
     hashes, sets = np.empty(len(tokens), np.uint64), np.empty((len(tokens), 4), np.uint64)
     kernels.describe_segments(positions, sequence.prefix_hash, sequence.edges, hashes, sets)
-    links, run_of = np.empty(len(tokens), np.int8), np.empty(len(tokens), np.int64)
-    kernels.find_runs((hashes, sets, tokens, time), by_timing, links, run_of)
-    linked = np.flatnonzero((run_of[1:] >= 0) & (run_of[1:] == run_of[:-1])) + 1
-    if len(linked) < 2:
+    likeness, run_of = np.empty(len(tokens), np.int8), np.empty(len(tokens), np.int64)
+    kernels.find_runs((hashes, sets, tokens, time), by_timing, likeness, run_of)
+    at = np.flatnonzero((run_of[1:] >= 0) & (run_of[1:] == run_of[:-1])) + 1
+    if len(at) < 2:
+        return None
+    spread = np.abs(np.log((time[at] + 1) / (time[at - 1] + 1)))
+    links = _Links(at, run_of[at], likeness[at], (at > 1) & (hashes[at] == hashes[at - 2]), spread, tokens[at])
+    runs = _judge(sequence, marker, links)
+    if not (runs.significant.any() or runs.surplus[runs.kept].sum() >= 2 * _BASE_BITS):
         return None
 
-    run, count = run_of[linked], np.bincount(run_of[linked])
-    spread = np.abs(np.log((time[linked] + 1) / (time[linked - 1] + 1)))
-    regular, likeness = spread <= np.log(kernels.REGULAR), links[linked]
-
-    alike, repeats_two_back = likeness != kernels.DIFFERENT, np.r_[False, False, hashes[2:] == hashes[:-2]][linked]
-
-    def mean(values: np.ndarray, where: np.ndarray | None = None) -> np.ndarray:
-        """Per run."""
-        return (
-            np.bincount(run, values) / count
-            if where is None
-            else np.bincount(run, values * where) / np.bincount(run, where).clip(min=1)
-        )
-
-    if by_timing:
-        bits, content = _timing_bits(sequence, marker, linked, run, spread), likeness
-    else:
-        matched = np.zeros(len(tokens))
-        kernels.matched_bits(positions, sequence.token, sequence.surprise, marker.given, matched)
-        # Lengths are compared only between segments of one kind: the odd ones belong to an enclosing loop.
-        content = np.where(alike | repeats_two_back, matched[linked] - 5 * (likeness == kernels.ALIKE), -1)
-        bits = content + alike * _regularity_bits(mean(spread.clip(max=1), alike), RANDOM_SPREAD)[run]
-    alternating = alike | repeats_two_back
-    is_regular = (mean(regular, alternating) >= 0.6) & (mean(alternating) >= 0.6)
-    is_regular &= (mean(tokens[linked]) >= 1.5) | (mean(spread.clip(max=0.5), alike) <= LONE_BURST_SPREAD)
-    repeats_calls = (mean(alike) >= 0.7) & (mean(tokens[linked]) >= 1.5) & (not by_timing)
-    plain = is_regular | (mean(likeness == kernels.SAME) >= 0.7) | (mean(content) >= _RICH_BITS)
-    kept = (is_regular | repeats_calls) & (count >= 2) & (mean(bits) > 0)
-
-    def needed(covered: np.ndarray) -> np.ndarray:
-        """The shorter a run, the more places it had to turn up in by chance."""
-        return _BASE_BITS + marker.search_bits + 2 * np.log2(len(sequence) / covered.clip(1, len(sequence)))
-
-    evidence, covered = mean(bits) * count, np.bincount(run, tokens[linked]) * (count + 1) / count
-    # Segments that merely resemble each other are common in random calls of few kinds.
-    exact = (mean(likeness == kernels.SAME) >= 0.3) | (mean(content) >= _RICH_BITS / 2) | (mean(spread) < 0.15)
-    significant = kept & (evidence >= needed(covered)) & (exact | by_timing)
-    if not (
-        significant.any() or (kept.any() and (evidence - needed(covered) + _BASE_BITS)[kept].sum() >= 2 * _BASE_BITS)
-    ):
-        return None
-
-    strength = np.zeros(len(tokens) + 1)
-    strength[linked] = np.where(regular, 1.0, 0.25) * np.array([0.0, 0.7, 1.0])[likeness] + 0.4 * (
-        regular & (likeness == 0)
-    )
-    support = (strength[:-1] + strength[1:]) / 2
-    segments = np.flatnonzero((run_of >= 0) & kept[run_of])
-    begin, end, source = _iterations(sequence, marker, segments, run_of, links)
-    if by_timing:  # a lone long burst between runs of the loop is its parent's work
+    segments = np.flatnonzero((run_of >= 0) & runs.kept[run_of])
+    begin, end, source = _iterations(sequence, marker, segments, run_of, likeness)
+    if by_timing and len(source):  # a lone long burst between runs of the loop is its parent's work
         whole = 3 * tokens[source] > np.median(tokens[source])
         begin, end, source = begin[whole], end[whole], source[whole]
-    weight = np.bincount(run_of[segments], time[segments], len(kept))
+    strength = np.bincount(at, links.strength, len(tokens) + 1)
+    weight = np.bincount(run_of[segments], time[segments], len(runs.kept))
     loop = Loop(
         begin,
         end,
-        support[source],
-        (evidence / (count + 1))[run_of[source]],
+        (strength[source] + strength[source + 1]) / 2,
+        runs.bits[run_of[source]],
         tokens[source],
         marker.evidence,
-        regular=bool(weight[is_regular].sum() >= weight.sum() / 2),
+        regular=bool(weight[runs.regular].sum() >= weight.sum() / 2),
         own_call=not marker.search_bits,
-        needs_child=bool(weight[plain].sum() < weight.sum() / 2),
+        needs_child=bool(weight[runs.plain].sum() < weight.sum() / 2),
     )
-    return Repeats(loop, run_of[source], significant)
+    return Repeats(loop, run_of[source], runs.significant) if len(loop) else None
+
+
+def _judge(sequence: Sequence, marker: Marker, links: _Links) -> _Verdicts:
+    by_timing, mean, count = marker.evidence != Evidence.CALLS, links.mean, links.count
+    alike, same = links.likeness != kernels.DIFFERENT, mean(links.likeness == kernels.SAME)
+    repeating = alike | links.alternates
+    if by_timing:
+        content, bits = np.zeros(len(same)), _timing_bits(sequence, marker, links)
+    else:
+        matched = np.zeros(len(marker.positions) - 1)
+        kernels.matched_bits(marker.positions, sequence.token, sequence.surprise, marker.given, matched)
+        content = mean(np.where(repeating, matched[links.at] - 5 * (links.likeness == kernels.ALIKE), -1))
+        # Lengths are compared only between segments of one kind: the odd ones belong to an enclosing loop.
+        bits = content + mean(alike) * _regularity_bits(mean(links.spread.clip(max=1), alike), RANDOM_SPREAD)
+
+    several_calls = mean(links.tokens) >= 1.5
+    regular = (mean(links.regular, repeating) >= 0.6) & (mean(repeating) >= 0.6)
+    regular &= several_calls | (mean(links.spread.clip(max=0.5), alike) <= LONE_BURST_SPREAD)
+    repeats_calls = (mean(alike) >= 0.7) & several_calls & (not by_timing)
+    kept = (regular | repeats_calls) & (count >= 2) & (bits > 0)
+
+    # The shorter a run, the more places it had to turn up in by chance; the more flawed, the more ways.
+    covered = (mean(links.tokens) * (count + 1)).clip(1, len(sequence))
+    surplus = bits * count - marker.search_bits - 2 * np.log2(len(sequence) / covered)
+    needed = _BASE_BITS + 20 * (0.9 - mean(links.strength)).clip(min=0)
+    # Segments that merely resemble each other are common in random calls of few kinds.
+    exact = by_timing | (same >= 0.3) | (content >= _RICH_BITS / 2) | (mean(links.spread) < 0.15)
+    plain = regular | (same >= 0.7) | (content >= _RICH_BITS)
+    return _Verdicts(kept, kept & exact & (surplus >= needed), surplus, bits * count / (count + 1), regular, plain)
 
 
 def _regularity_bits(spread: np.ndarray, random_spread: np.ndarray | float) -> np.ndarray:
@@ -107,23 +143,18 @@ def _regularity_bits(spread: np.ndarray, random_spread: np.ndarray | float) -> n
     return (ratio - 1 - np.log(ratio)) / np.log(2)
 
 
-def _timing_bits(
-    sequence: Sequence, marker: Marker, linked: np.ndarray, run: np.ndarray, spread: np.ndarray
-) -> np.ndarray:
-    """Long bursts that fall at random are a geometric number of bursts apart; those of a loop, a fixed number."""
-    positions, count = marker.positions, np.bincount(run)
-    token = sequence.token[positions]
-    chances = np.diff(
-        np.flatnonzero(sequence.token == token[0]).searchsorted(positions) if (token == token[0]).all() else positions
-    )
-    k = chances[linked].astype(float)
-    in_step = np.where(
-        chances[linked] == chances[linked - 1], np.log2(k) + (k - 1) * np.log2(k / (k - 1).clip(min=1)), -2
-    )
-    spread, apart = np.bincount(run, spread.clip(max=1)) / count, np.bincount(run, k) / count
-    counted = np.bincount(run, in_step) / count + _regularity_bits(spread, RANDOM_SPREAD / np.sqrt(apart))
+def _timing_bits(sequence: Sequence, marker: Marker, links: _Links) -> np.ndarray:
+    """Per link of each run. Long bursts at random are a geometric number of bursts apart; a loop's, a fixed number."""
+    token, places = sequence.token[marker.positions], marker.positions
+    if (token == token[0]).all():
+        places = np.flatnonzero(sequence.token == token[0]).searchsorted(places)
+    chances = np.diff(places)
+    k = chances[links.at].astype(float)
+    in_step = np.where(k == chances[links.at - 1], np.log2(k) + (k - 1) * np.log2(k / (k - 1).clip(min=1)), -2)
+    spread, apart = links.mean(links.spread.clip(max=1)), links.mean(k)
+    counted = links.mean(in_step) + _regularity_bits(spread, RANDOM_SPREAD / np.sqrt(apart))
     timed = _regularity_bits(spread, RANDOM_SPREAD) * (apart >= 3)
-    return np.where(apart >= 1.5, np.maximum(counted, timed), 0)[run]
+    return np.where(apart >= 1.5, np.maximum(counted, timed), 0)
 
 
 def _iterations(

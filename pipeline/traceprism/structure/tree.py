@@ -77,9 +77,9 @@ def _with_children(parent: Loop, children: Iterable[Loop]) -> Loop:
 def _nests_in(loop: Loop, parent: Loop) -> bool:
     holders = np.count_nonzero(np.diff(parent.iteration_at(loop.middle), prepend=-1))
     everywhere = holders >= len(parent) / 2
-    repeats = (
-        len(loop) >= (LEVEL_RATIO if loop.evidence == Evidence.CALLS or loop.support.mean() > 0.97 else 2.9) * holders
-    )
+    # Without calls to show it, a short inner loop must be very even: a body's own bursts can look like one.
+    even = 1 if loop.evidence == Evidence.CALLS else loop.support.mean()
+    repeats = len(loop) >= (LEVEL_RATIO if even > 0.97 else 2.9 if even > 0.7 else 6) * holders
     return bool(everywhere and repeats and loop.score >= MIN_NESTED_SHARE * parent.time and loop.support.mean() >= 0.45)
 
 

@@ -126,7 +126,8 @@ def _header(ranks: int, duration: int) -> Header:
     nodes = np.arange(ranks) // _RANKS_PER_NODE
     cpus, tasks = ",".join(map(str, np.bincount(nodes))), ",".join(f"1:{node + 1}" for node in nodes.tolist())
     world = ":".join(map(str, range(1, ranks + 1)))
-    text = f"#Paraver (01/01/2000 at 00:00):{duration}_ns:{nodes[-1] + 1}({cpus}):1:{ranks}({tasks}),1\nc:1:1:{ranks}:{world}\n"
+    text = f"#Paraver (01/01/2000 at 00:00):{duration}_ns:{nodes[-1] + 1}({cpus}):1:{ranks}({tasks}),1\n"
+    text += f"c:1:1:{ranks}:{world}\n"
     return read_header(io.BytesIO(text.encode() + SIGNATURE + b"synth\n"), "")
 
 
