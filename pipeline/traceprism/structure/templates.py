@@ -10,7 +10,7 @@ from traceprism.structure.alignment import find_cycles
 from traceprism.structure.loops import Evidence, Loop
 from traceprism.structure.sequence import Sequence
 
-MAX_PERIOD = 256  # bursts
+MAX_PERIOD = 1024  # bursts
 MIN_Z = 6.0
 _MAX_ATTEMPTS = 16
 _SLIP = 7.0
@@ -43,7 +43,7 @@ def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> l
             elif z >= MIN_Z + 0.6 * np.log2(len(series) / (starts[-1] - starts[0])):
                 free[starts[0] : starts[-1]] = False
                 loops.append(_loop(sequence, starts + stretch.start, period, z))
-    return [loop for loop in loops if len(loop) >= min_iterations]
+    return [loop for loop in loops if len(loop) >= min_iterations and loop.support.mean() >= 0.75]
 
 
 def _seeds(size: int) -> list[slice]:

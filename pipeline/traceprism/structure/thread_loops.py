@@ -63,14 +63,14 @@ def _is_among(loop: Loop, others: list[Loop], *, or_coarser: bool = False) -> bo
 
 
 def _unexplained(sequence: Sequence, runs: list[Loop]) -> list[slice]:
-    """The stretches with no clean loop, or only one of so few calls that it may be a part of a longer pattern."""
+    """The stretches with no clean loop, or only one whose calls may hide another level: so few that they may be a
+    part of a longer pattern, or so many of so few kinds that they may repeat a shorter one."""
     explained = np.zeros(len(sequence), bool)
     for run in runs:
-        if (
-            run.regular
-            and np.median(run.tokens) > 8
-            and run.support.mean() >= (0.85 if run.evidence == Evidence.BURSTS else 0.6)
-        ):
-            explained[slice(*np.searchsorted(sequence.entry, [run.begin[0], run.end[-1]]))] = True
+        if run.regular and run.support.mean() >= (0.85 if run.evidence == Evidence.BURSTS else 0.6):
+            first, end = np.searchsorted(sequence.entry, [run.begin[0], run.end[-1]])
+            size = int(np.median(run.tokens))
+            if 8 < size <= 16 * len(np.unique(sequence.token[first : first + size])):
+                explained[first:end] = True
     stretches = sorted(runs_of(~explained).tolist(), key=lambda run: sequence.ready[run[0]] - sequence.ready[run[1]])
     return [slice(first, end) for first, end in stretches[:16] if end - first >= 24]
