@@ -1,13 +1,32 @@
 """How array kernels are compiled."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable)
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _CompilationNotice(event.Listener):
+    """Numba reports a compilation only when it found none in its cache."""
+
+    given = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        if not self.given and compilation.data["dispatcher"].py_func.__module__.startswith("traceprism."):
+            self.given = True
+            logging.getLogger("traceprism").info("compiling kernels as they are needed; later runs reuse them")
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())
 
 
 def kernel(function: F, **options: Any) -> F:

@@ -119,6 +119,7 @@ def test_a_bad_record_is_named_with_its_line(clean, tmp_path, line, cause, pack)
         (b"#Paraver (01/02/2020 at 10:30):100_ns:1(2):1:2(1:1,", "cut off or malformed"),
         (b"#Paraver (x):1_ns:0:1:3(1:1,1:1)\n", "declares 3 tasks and lists 2"),
         (b"#Paraver (x):1_ns:0:2:1(1:1)\n", "declares 2 applications"),
+        (b"#Paraver (x):1_ns:0:1:1(1:1)\r1:1:1:1:1:0:1:1\r", "carriage return alone"),
         (b"#Paraver (x):1_fs:0:1:1(1:1)\n", "unknown time unit"),
         (b"#Paraver (x):1_ns:0:1:1(999999999:1)\n", "limit of 16,777,216"),
     ],

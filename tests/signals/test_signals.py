@@ -79,8 +79,8 @@ def test_spectrum_and_autocorrelation_match_their_definitions(size):
 def test_ranks_with_another_rhythm_or_load_are_named_but_not_those_out_of_phase():
     rng, time = np.random.default_rng(1), np.arange(2048)
     signal = ((time + rng.integers(0, 64, (40, 1))) % 64 < 48 + rng.integers(-2, 3, (40, 1))).astype(float)
-    assert not len(group_ranks(signatures(signal, power_spectrum(signal))).unusual)
+    assert not len(group_ranks(signatures(signal)).unusual)
     signal[7], signal[31] = time % 400 < 300, time % 64 < 10
-    groups = group_ranks(signatures(signal, power_spectrum(signal)))
+    groups = group_ranks(signatures(signal))
     assert groups.unusual.tolist() == [7, 31]
     assert np.bincount(groups.group).tolist() == [38, 1, 1]

@@ -51,25 +51,26 @@ def representative(
 ) -> Excerpt:
     """The best `count` iterations; without it, the fewest whose errors are within `tolerance`.
 
-    Longer windows, and then perturbed ones, are considered only while none matches the parallel efficiency.
+    Perturbed windows, and then long ones, are considered only while none matches the parallel efficiency.
     """
-    best: Excerpt | None = None
+    tried: list[Excerpt] = []
     threads = len(activity.active_threads)
-    for counts, clean in _tiers(length(rows), count, nested):
+    for tier, (counts, clean) in enumerate(_tiers(length(rows), count, nested)):
         firsts = [
             (first, size) for size in counts for first in _shortlist(rows, size, clean, threads, limited=count is None)
         ]
-        excerpts = _measure(activity, region, rows, firsts)
-        if matching := [excerpt for excerpt in excerpts if excerpt.misfit <= tolerance]:
+        tried += _measure(activity, region, rows, firsts)
+        if matching := [excerpt for excerpt in tried if excerpt.misfit <= tolerance]:
             return min(matching, key=lambda excerpt: (counts.index(excerpt.iterations), excerpt.misfit))
-        best = min(filter(None, [best, *excerpts]), key=lambda excerpt: excerpt.misfit, default=None)
-        if best and (count or length(rows) < 20):
-            return best
-        if close := [
-            e for e in filter(None, [best, *excerpts]) if abs(e.error["parallel_efficiency"] or 0) <= tolerance
-        ]:
+        if tried and (count or length(rows) < 20):
+            break
+        close = [excerpt for excerpt in tried if abs(excerpt.error["parallel_efficiency"] or 0) <= tolerance]
+        if close and tier:
             return min(close, key=lambda excerpt: excerpt.misfit)
-    return best or _measure(activity, region, rows, [(int(rows["runtime_ns"].argmin()), 1)])[0]
+    tried = tried or _measure(activity, region, rows, [(int(rows["runtime_ns"].argmin()), 1)])
+    if count or length(rows) < 20:
+        return min(tried, key=lambda excerpt: excerpt.misfit)
+    return min(tried, key=lambda excerpt: abs(excerpt.error["parallel_efficiency"] or 0))
 
 
 def _tiers(total: int, count: int | None, nested: bool) -> Iterator[tuple[list[int], bool]]:

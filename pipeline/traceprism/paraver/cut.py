@@ -4,6 +4,7 @@ Time starts at zero. States are clipped, calls open at an edge are reopened and 
 of the counters, and only messages that are sent and received inside are kept.
 """
 
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from traceprism.paraver.annotations import Annotations
 from traceprism.paraver.edge_counters import EdgeCounters
 from traceprism.paraver.export import read_records, time_windows
 from traceprism.paraver.formatter import Records, format_records, join_records, single_events
+from traceprism.paraver.header import read_header
 from traceprism.paraver.originals import stored_companions, stored_header
 from traceprism.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.store.model import RUNNING, Role, Window
@@ -34,7 +36,7 @@ class Cut:
     def write(self, path: Path) -> int:
         """Write the trace, its .pcf, .row and views. Returns the size of the trace's text."""
         companions = stored_companions(self.store)
-        companions[".row"] = companions.get(".row") or thread_row(stored_header(self.store))
+        companions[".row"] = companions.get(".row") or thread_row(read_header(io.BytesIO(self._header()), ""))
         companions |= self.annotations.companions(companions.get(".pcf", b""))
         return write_trace(path, self._header(), self._lines(), companions)
 

@@ -52,10 +52,11 @@ class Header:
         return np.column_stack([application, rank - self.first_rank[application], own]) + 1
 
     def text(self, duration_ns: int | None = None) -> bytes:
-        """The header as it is written, with another duration in nanoseconds if one is given."""
+        """The header as it came or, given its duration, that of a cut."""
         line = self.first_line
         if duration_ns is not None and (match := _FIRST_LINE.fullmatch(line)):
-            line = f"{match['before']}{duration_ns}_ns{match['after']}"
+            objects = re.sub(r"(?<=[(,])0:\d+(?=[,)])", "1:1", match["after"])  # Paraver refuses a task with no thread
+            line = f"{match['before']}{duration_ns}_ns{objects}"
         return b"\n".join([line.encode("latin-1"), *self.lines, b""])
 
 
@@ -87,6 +88,8 @@ def read_header(stream: BinaryIO, name: str) -> Header:
 
 
 def _parse(first_line: str, lines: list[bytes], size: int) -> Header:
+    if "\r" in first_line:
+        raise ValueError("lines end in a carriage return alone; convert them to line feeds")
     if not (match := _FIRST_LINE.fullmatch(first_line)):
         raise ValueError("the header is cut off or malformed; expected #Paraver (DATE):END:NODES:APPLICATIONS:TASKS")
     if (unit := NS_PER_UNIT.get(match["unit"].lower())) is None:

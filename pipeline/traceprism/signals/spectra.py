@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 BANDS = 12
-MIN_RADIUS = 0.1  # in shares of a thread's time: ranks that differ by less behave alike
+_SEGMENTS = 7
+MIN_RADIUS = 0.15  # in shares of a thread's time: ranks that differ by less behave alike
 MAX_GROUPS = 16
 
 
@@ -24,12 +25,17 @@ def autocorrelation(signal: np.ndarray) -> np.ndarray:
     return lagged / lagged[0] if lagged[0] > 1e-12 * len(signal) * float(np.abs(signal).max()) ** 2 else 0 * lagged
 
 
-def signatures(signal: np.ndarray, power: np.ndarray) -> np.ndarray:
-    """Per row, the mean and the amplitude in logarithmic frequency bands: how it behaves, whatever its phase."""
-    starts = (
-        np.unique(np.geomspace(1, power.shape[1], BANDS, endpoint=False).astype(int)) if power.shape[1] > 1 else [0]
-    )
-    return np.column_stack([signal.mean(axis=1, dtype=float), np.sqrt(np.add.reduceat(power, starts, axis=1))])
+def signatures(signal: np.ndarray) -> np.ndarray:
+    """Per row, the mean and the amplitude in logarithmic frequency bands: how it behaves, whatever its phase.
+
+    Each is the median over some segments of the run, so that a late start does not set a rank apart.
+    """
+    count = int(np.clip(signal.shape[1] // 16, 1, _SEGMENTS))
+    segments = signal[:, : signal.shape[1] // count * count].reshape(len(signal), count, -1)
+    power = power_spectrum(segments)
+    bands = np.unique(np.geomspace(1, power.shape[2], BANDS, endpoint=False).astype(int).clip(max=power.shape[2] - 1))
+    amplitudes = np.sqrt(np.add.reduceat(power, bands, axis=2))
+    return np.median(np.dstack([segments.mean(axis=2, dtype=float), amplitudes]), axis=1)
 
 
 @dataclass(frozen=True)

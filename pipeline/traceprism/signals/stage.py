@@ -89,4 +89,4 @@ def _write_band(signals: Columns, *, arrays: dict[str, zarr.Array], grid: Grid, 
     for name, values in (signals | {"spectrum": power}).items():
         arrays[name][rows] = values
     threads = np.bincount(store.threads["rank"], minlength=rows.stop)[rows]
-    return signatures(signals["computing"], power) / threads.clip(min=1)[:, None]
+    return signatures(signals["computing"]) / threads.clip(min=1)[:, None]

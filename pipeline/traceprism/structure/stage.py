@@ -53,13 +53,24 @@ def find_structure(store: Store, activity: Activity, folder: Path, settings: Str
     has_mpi = any(site.kind in MPI_KINDS for site in activity.index.sites)
     iterations.write_iterations(folder / iterations.FILE, tables, has_mpi=has_mpi)
 
+    io_ns = measured[-1].rows["io_ns"] if tops and len(between) else np.zeros(len(between))
+    return {"regions": regions, "phases": _phases(tops, ids, between, io_ns)}
+
+
+def _phases(tops: list[Loop], ids: dict[Loop, int], between: np.ndarray, io_ns: np.ndarray) -> list[dict[str, Any]]:
+    """Start-up lasts until the first loop that is not small beside the longest."""
+    longest = max((loop.time for loop in tops), default=0)
+    started = next((loop.begin[0] for loop in tops if loop.time >= longest / 10), -1)
     phases = [_phase("loop", loop.begin[0], loop.end[-1], ids[loop]) for loop in tops]
-    for at, (begin, end) in enumerate(between):
-        writes = tops and measured[-1].rows["io_ns"][at] >= _OUTPUT_SHARE * (end - begin)
+    for (begin, end), io in zip(between, io_ns, strict=True):
         phases.append(
-            _phase("start-up" if tops and end == tops[0].begin[0] else "output" if writes else "other", begin, end)
+            _phase(
+                "start-up" if end <= started else "output" if io >= _OUTPUT_SHARE * (end - begin) else "other",
+                begin,
+                end,
+            )
         )
-    return {"regions": regions, "phases": sorted(phases, key=lambda phase: phase["begin_ns"])}
+    return sorted(phases, key=lambda phase: phase["begin_ns"])
 
 
 def _walk(loops: list[Loop] | tuple[Loop, ...], parent: Loop | None = None) -> Iterator[tuple[Loop, Loop | None]]:
