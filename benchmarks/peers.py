@@ -94,9 +94,8 @@ def main() -> None:
         elif best.status:
             note = f"ended with status {best.status}; its time until then counts"
         peak = max(run.peak_mb for run in runs)
-        print(
-            f"| {name} | {best.wall_s:.1f} s | {max(runs).wall_s:.1f} s | {best.cpu_s:.1f} s | {peak:,.0f} MB | {note} |"
-        )
+        times = " | ".join(f"{seconds:.1f} s" for seconds in (best.wall_s, max(runs).wall_s, best.cpu_s))
+        print(f"| {name} | {times} | {peak:,.0f} MB | {note} |")
     print(f"The store is {ratio:.1f}x smaller than the text. Not on PATH: {', '.join(JOBS.keys() - jobs) or 'none'}.")
 
 

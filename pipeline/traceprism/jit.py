@@ -40,3 +40,8 @@ def kernel(function: F, **options: Any) -> F:
 def tight_kernel(function: F) -> F:
     """A kernel that makes no array. It is inlined and counts no references, which otherwise can triple its time."""
     return kernel(function, _nrt=False, forceinline=True)
+
+
+def rare_kernel(function: F) -> F:
+    """A tight kernel's seldom taken path, kept out of line so that the usual one stays small."""
+    return kernel(function, _nrt=False)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from traceprism.arrays import EMPTY_SLOT, Columns, find_slot, hash_slots
-from traceprism.jit import tight_kernel
+from traceprism.jit import rare_kernel, tight_kernel
 from traceprism.paraver.header import Header
 from traceprism.paraver.source import MAX_RECORD_LINE, Block
 from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, SIGNED_TYPES, STATES, UNSIGNED_VALUES
@@ -11,26 +11,23 @@ from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, SIGNED_TYPES,
 MAX_TIME_NS = 2**62
 MAX_DISTINCT = 1 << 16  # event types, and states
 
-OK, NOT_A_NUMBER, TOO_LARGE, UNKNOWN_RECORD, STATE_FIELDS, EVENT_FIELDS, MESSAGE_FIELDS = range(7)
-NO_SUCH_THREAD, BAD_TIME, OUT_OF_RANGE, TOO_LONG = range(7, 11)
-CAUSES = {
+# Notes on a line, as bits. The first two say how to read a field's bit pattern; the others are faults, by precedence.
+NEGATIVE, HUGE, TOO_LONG, UNKNOWN_RECORD, NOT_A_NUMBER, TOO_LARGE = (1 << bit for bit in range(6))
+FIELD_COUNT, BAD_TIME, NO_SUCH_THREAD, OUT_OF_RANGE = (1 << bit for bit in range(6, 10))
+FAULTS = {
+    TOO_LONG: f"the line is longer than the limit of {MAX_RECORD_LINE >> 20} MiB",
+    UNKNOWN_RECORD: "not a Paraver record",
     NOT_A_NUMBER: "a field is not a whole number",
     TOO_LARGE: "a number does not fit in 64 bits",
-    UNKNOWN_RECORD: "not a Paraver record",
-    STATE_FIELDS: "a state record must have 8 fields",
-    EVENT_FIELDS: "an event record must have 6 fields and then type:value pairs",
-    MESSAGE_FIELDS: "a message record must have 15 fields",
-    NO_SUCH_THREAD: "the header declares no such application, task or thread",
+    FIELD_COUNT: "a state must have 8 fields, an event 6 and then type:value pairs, and a message 15",
     BAD_TIME: "a time is negative or beyond 2^62 ns",
+    NO_SUCH_THREAD: "the header declares no such application, task or thread",
     OUT_OF_RANGE: "a CPU, state, event type, size or tag is out of range",
-    TOO_LONG: f"the line is longer than the limit of {MAX_RECORD_LINE >> 20} MiB",
 }
 
 U = np.uint64
 _LAYOUTS = (STATES, EVENTS, PAIRS, MESSAGES)
-_MAX_FIELDS = MAX_RECORD_LINE // 2 + 16
-_NEWLINE, _COLON, _MINUS = b"\n:-"
-_NEGATIVE, _HUGE = 1, 2  # a field's bit pattern is that of a negative number, or of one from 2^63 up
+_NEWLINE, _COLON, _MINUS, _COMMENT = b"\n:-#"
 
 
 class BadRecordError(Exception):
@@ -48,13 +45,12 @@ class Parser:
     def parse(self, block: Block) -> dict[str, Columns]:
         if len(block.text) > self._capacity:
             self._allocate(len(block.text) + 4096)
-        header, scratch = self._header, (np.empty(_MAX_FIELDS, np.int64), np.zeros(_MAX_FIELDS, np.uint8))
-        outputs = (*(tuple(columns.values()) for columns in self._buffers), self._other)
-        cause, at, *counts, others = _parse(
-            block.text, header.unit_ns, header.first_rank, header.first_thread, outputs, scratch
+        header, outputs = self._header, (*(tuple(columns.values()) for columns in self._buffers), self._other)
+        notes, at, *counts, others = _parse(
+            block.text, header.unit_ns, (header.first_rank, header.first_thread), outputs
         )
-        if cause:
-            raise BadRecordError(at, CAUSES[cause])
+        if notes:
+            raise BadRecordError(at, next(cause for fault, cause in FAULTS.items() if notes & fault))
         tables = {
             layout.name: {name: column[:count] for name, column in columns.items()}
             for layout, columns, count in zip(_LAYOUTS, self._buffers, counts, strict=True)
@@ -72,172 +68,170 @@ class Parser:
 
 
 @tight_kernel
-def _is_blank(character: int) -> bool:
-    return character == 32 or character == 13 or character == 9
+def _skip_blanks(text: np.ndarray, at: np.uint64) -> np.uint64:
+    while text[at] <= 32 and (text[at] == 32 or text[at] == 13 or text[at] == 9):
+        at += U(1)
+    return at
 
 
-@tight_kernel
-def _thread(application: int, task: int, thread: int, first_rank: np.ndarray, first_thread: np.ndarray) -> int:
-    """The dense thread number, or -1."""
-    if not 0 < application < len(first_rank):
-        return -1
-    rank = first_rank[U(application - 1)] + task - 1
-    if task < 1 or not 0 <= rank < first_rank[U(application)]:
-        return -1
-    dense = first_thread[U(rank)] + thread - 1
-    return dense if thread > 0 and 0 <= dense < first_thread[U(rank + 1)] else -1
-
-
-@tight_kernel
-def _unusual_field(text: np.ndarray, at: np.uint64) -> tuple[int, np.uint64, np.uint64, int]:
-    """The cause of failure, bit pattern, end and sign of a field that is signed or has over 18 digits."""
+@rare_kernel
+def _unusual_number(text: np.ndarray, at: np.uint64) -> tuple[np.int64, np.uint64, int]:
+    """A number that is signed, missing or long enough to overflow."""
     negative = text[at] == _MINUS
     at += U(negative)
-    start, value = at, U(0)
+    start, value, notes = at, U(0), 0
     while 48 <= text[at] <= 57:
         digit = U(text[at] - 48)
-        if value > (U(0xFFFFFFFFFFFFFFFF) - digit) // U(10):
-            return TOO_LARGE, value, at, 0
+        notes |= TOO_LARGE * (value > (U(0xFFFFFFFFFFFFFFFF) - digit) // U(10))
         value, at = value * U(10) + digit, at + U(1)
-    if at == start:
-        return NOT_A_NUMBER, value, at, 0
+    notes |= NOT_A_NUMBER * (at == start)
     if negative and value:
-        return TOO_LARGE if value > U(1) << U(63) else OK, U(0) - value, at, _NEGATIVE
-    return OK, value, at, _HUGE if value >> U(63) else 0
+        return np.int64(U(0) - value), at, notes | NEGATIVE | TOO_LARGE * (value > U(1) << U(63))
+    return np.int64(value), at, notes | HUGE * (value >> U(63) != 0)
 
 
 @tight_kernel
-def _parse(
-    text: np.ndarray,
-    unit_ns: int,
-    first_rank: np.ndarray,
-    first_thread: np.ndarray,
-    outputs: tuple,
-    scratch: tuple,
-) -> tuple[int, int, int, int, int, int, int]:
-    """Returns the cause of failure and its line's offset, then the rows written to each output."""
-    (fields, signs), (states, events, pairs, messages, other) = scratch, outputs
-    state_thread, state_cpu, state_begin, state_end, state_id = states
-    event_thread, event_cpu, event_time, event_pairs, event_signs = events
-    pair_type, pair_value = pairs
-    sender, sender_cpu, logical_send, physical_send, receiver, receiver_cpu = messages[:6]
-    logical_receive, physical_receive, message_size, tag = messages[6:]
-    n_states = n_events = n_pairs = n_messages = n_other = U(0)
-    latest, time_limit, one = 0, U(MAX_TIME_NS // unit_ns), U(1)
-    at, line, cause = U(0), U(0), OK
+def _field(text: np.ndarray, at: np.uint64, often_long: bool) -> tuple[np.int64, np.uint64, int]:
+    """The bit pattern of the number after the colon at `at`, where it ends, and notes on it."""
+    if text[at] != _COLON:
+        return np.int64(0), at, FIELD_COUNT
+    start = at = at + U(1)
+    value = U(0)
+    if often_long and at + U(8) <= U(len(text)):  # times and event types: try eight digits at once, in one word
+        for byte in range(8):
+            value |= U(text[at + U(byte)]) << U(8 * byte)
+        value ^= U(0x3030303030303030)
+        if ((value + U(0x7676767676767676)) | value) & U(0x8080808080808080):
+            value = U(0)
+        else:
+            value = (value * U(10 * 2**8 + 1) >> U(8)) & U(0x00FF00FF00FF00FF)
+            value = (value * U(100 * 2**16 + 1) >> U(16)) & U(0x0000FFFF0000FFFF)
+            value, at = value * U(10_000 * 2**32 + 1) >> U(32), at + U(8)
+    while U(text[at]) - U(48) < U(10):
+        value, at = value * U(10) + (U(text[at]) - U(48)), at + U(1)
+    if at - start - U(1) >= U(18):
+        return _unusual_number(text, start)
+    return np.int64(value), at, 0
 
-    while at < U(len(text)) and cause == OK:
-        while _is_blank(text[at]):
-            at += one
-        line = at
-        if not 48 <= text[at] <= 57:
-            first = text[at]
-            while text[at] != _NEWLINE:
-                at += one
-            if first == 35 or ((first | 32 == 99 or first | 32 == 105) and text[line + one] == _COLON):  # "#", c:, i:
-                other[n_other, 0], other[n_other, 1], other[n_other, 2] = latest, line, at
-                n_other += one
-            elif first != _NEWLINE:
-                cause = UNKNOWN_RECORD
-            at += one
-            continue
 
-        count, signed = U(0), False
-        while True:
-            start, value = at, U(0)
-            while U(text[at]) - U(48) < U(10):
-                value, at = value * U(10) + (U(text[at]) - U(48)), at + one
-            if at - start - one >= U(18):  # no digits, or enough to overflow
-                cause, value, at, signs[count] = _unusual_field(text, start)
-                signed = True
-                if cause:
-                    break
-            fields[count] = value
-            count += one
-            if text[at] != _COLON or at - line > U(MAX_RECORD_LINE):
-                break
-            at += one
-        while _is_blank(text[at]):
-            at += one
-        if cause == OK and (text[at] != _NEWLINE or at - line > U(MAX_RECORD_LINE)):
-            cause = TOO_LONG if at - line > U(MAX_RECORD_LINE) else NOT_A_NUMBER
-        at += one
-        if cause:
-            break
+@tight_kernel
+def _time(text: np.ndarray, at: np.uint64, unit_ns: int, limit: int) -> tuple[np.int64, np.uint64, int]:
+    value, at, notes = _field(text, at, True)
+    return value * unit_ns, at, notes | BAD_TIME * (U(value) > U(limit))
 
-        record = fields[0]
-        if not 1 <= record <= 4 or (record == 4 and count < U(6)):
-            cause = UNKNOWN_RECORD
-        elif record == 1 and count != U(8):
-            cause = STATE_FIELDS
-        elif record == 2 and (count < U(8) or count & one):
-            cause = EVENT_FIELDS
-        elif record == 3 and count != U(15):
-            cause = MESSAGE_FIELDS
-        elif U(fields[5]) > time_limit or (record & 1 and U(fields[6]) > time_limit):
-            cause = BAD_TIME
-        elif fields[1] != np.int32(fields[1]) or signs[1] == _HUGE:
-            cause = OUT_OF_RANGE
-        thread = _thread(fields[2], fields[3], fields[4], first_rank, first_thread) if cause == OK else 0
-        if thread < 0:
-            cause = NO_SUCH_THREAD
-        if cause:
-            break
-        latest = fields[5] * unit_ns
+
+@tight_kernel
+def _place(text: np.ndarray, at: np.uint64, firsts: tuple) -> tuple[np.int64, np.int64, np.uint64, int]:
+    """The CPU and the dense thread number in the next four fields."""
+    first_rank, first_thread = firsts
+    cpu, at, notes = _field(text, at, False)
+    application, at, more = _field(text, at, False)
+    task, at, more_still = _field(text, at, False)
+    thread, at, last = _field(text, at, False)
+    notes |= more | more_still | last | OUT_OF_RANGE * (cpu != np.int32(cpu))
+    if 0 < application < len(first_rank):
+        rank = first_rank[U(application - 1)] + task - 1
+        if task > 0 and 0 <= rank < first_rank[U(application)]:
+            dense = first_thread[U(rank)] + thread - 1
+            if thread > 0 and 0 <= dense < first_thread[U(rank + 1)]:
+                return cpu, dense, at, notes
+    return cpu, np.int64(0), at, notes | NO_SUCH_THREAD
+
+
+@tight_kernel
+def _event_pairs(
+    text: np.ndarray, at: np.uint64, pairs: tuple, n_pairs: np.uint64
+) -> tuple[np.uint64, np.uint64, int, int]:
+    """Append the pairs from `at` that one row can hold: it reads all its values one way, and all its types one way.
+
+    Returns where they end, the new number of pairs, the row's `signs`, and any faults.
+    """
+    signs = settled = 0
+    while True:
+        event_type, after, type_notes = _field(text, at, True)
+        value, after, value_notes = _field(text, after, False)
+        if type_notes | value_notes | event_type >> 31:
+            faults = (type_notes | value_notes) & ~(NEGATIVE | HUGE)
+            if faults or type_notes & HUGE or not -(1 << 31) <= event_type < 1 << 32:
+                return after, n_pairs, signs, faults or OUT_OF_RANGE
+            needs = UNSIGNED_VALUES * (value_notes == HUGE) + SIGNED_TYPES * (type_notes == NEGATIVE)
+            matters = UNSIGNED_VALUES * (value_notes != 0) + SIGNED_TYPES * (event_type >> 31 != 0)
+            if (needs ^ signs) & matters & settled:
+                return at, n_pairs, signs, 0
+            signs, settled = signs | needs, settled | matters
+        pairs[0][n_pairs], pairs[1][n_pairs] = event_type, value
+        at, n_pairs = after, n_pairs + U(1)
+        if text[at] != _COLON:
+            return at, n_pairs, signs, 0
+
+
+@rare_kernel
+def _message_rest(
+    text: np.ndarray, at: np.uint64, unit_ns: int, firsts: tuple, messages: tuple, row: np.uint64
+) -> tuple[np.uint64, int]:
+    """Fill in a message from its physical send on."""
+    limit = MAX_TIME_NS // unit_ns
+    messages[3][row], at, sent = _time(text, at, unit_ns, limit)
+    messages[5][row], messages[4][row], at, placed = _place(text, at, firsts)
+    messages[6][row], at, posted = _time(text, at, unit_ns, limit)
+    messages[7][row], at, received = _time(text, at, unit_ns, limit)
+    messages[8][row], at, sized = _field(text, at, False)
+    messages[9][row], at, tagged = _field(text, at, False)
+    return at, sent | placed | posted | received | sized | tagged
+
+
+@tight_kernel
+def _parse(text: np.ndarray, unit_ns: int, firsts: tuple, outputs: tuple) -> tuple:
+    """Returns the faults of the first bad line and its offset, then the rows written to each output."""
+    states, events, pairs, messages, other = outputs
+    n_states = n_events = n_pairs = n_messages = n_other = at = line = U(0)
+    time, notes, limit, one = np.int64(0), 0, MAX_TIME_NS // unit_ns, U(1)
+
+    while at < U(len(text)) and not notes:
+        line = at = _skip_blanks(text, at)
+        record = text[at] - 48 if text[at] != _NEWLINE and text[at + one] == _COLON else -1
+        if 1 <= record <= 4:
+            cpu, thread, at, placed = _place(text, at + one, firsts)
+            time, at, notes = _time(text, at, unit_ns, limit)
+            notes |= placed
+        elif text[at] != _COMMENT and text[at] != _NEWLINE and (record + 48) | 32 != 99 and (record + 48) | 32 != 105:
+            notes = UNKNOWN_RECORD  # not a comment, an empty line or a communicator (c: or i:) either
 
         if record == 2:
-            first_pair, reading, spread = n_pairs, 0, 0
-            for field in range(6, np.int64(count), 2):
-                event_type = fields[U(field)]
-                if signed:
-                    # A row reads all its values one way and all its types one way; a pair that differs starts another.
-                    type_sign, value_sign = signs[field], signs[field + 1]
-                    if type_sign == _HUGE or event_type < -(1 << 31):
-                        cause = OUT_OF_RANGE
-                    needs = UNSIGNED_VALUES * (value_sign == _HUGE) + SIGNED_TYPES * (type_sign == _NEGATIVE)
-                    matters = UNSIGNED_VALUES * (value_sign != 0) + SIGNED_TYPES * (event_type >> 31 != 0)
-                    if (needs ^ reading) & matters & spread:
-                        event_thread[n_events], event_cpu[n_events], event_time[n_events] = thread, fields[1], latest
-                        event_pairs[n_events], event_signs[n_events] = n_pairs - first_pair, reading
-                        n_events, first_pair, reading, spread = n_events + one, n_pairs, 0, 0
-                    reading, spread = reading | needs, spread | matters
-                if event_type >= 1 << 32:
-                    cause = OUT_OF_RANGE
-                pair_type[n_pairs], pair_value[n_pairs] = event_type, fields[U(field + 1)]
-                n_pairs += one
-            event_thread[n_events], event_cpu[n_events], event_time[n_events] = thread, fields[1], latest
-            event_pairs[n_events], event_signs[n_events] = n_pairs - first_pair, reading
-            n_events += one
+            while True:
+                at, total, signs, faults = _event_pairs(text, at, pairs, n_pairs)
+                events[0][n_events], events[1][n_events], events[2][n_events] = thread, cpu, time
+                events[3][n_events], events[4][n_events] = total - n_pairs, signs
+                n_events, n_pairs, notes = n_events + one, total, notes | faults
+                if faults or text[at] != _COLON:
+                    break
         elif record == 1:
-            if fields[7] != np.int32(fields[7]) or signs[7] == _HUGE:
-                cause = OUT_OF_RANGE
-            state_thread[n_states], state_cpu[n_states], state_id[n_states] = thread, fields[1], fields[7]
-            state_begin[n_states], state_end[n_states] = latest, fields[6] * unit_ns
-            n_states += one
+            states[0][n_states], states[1][n_states], states[2][n_states] = thread, cpu, time
+            states[3][n_states], at, ended = _time(text, at, unit_ns, limit)
+            state, at, named = _field(text, at, False)
+            states[4][n_states], n_states = state, n_states + one
+            notes |= ended | named | OUT_OF_RANGE * (state != np.int32(state))
         elif record == 3:
-            partner = _thread(fields[8], fields[9], fields[10], first_rank, first_thread)
-            if partner < 0:
-                cause = NO_SUCH_THREAD
-            elif U(fields[11]) > time_limit or U(fields[12]) > time_limit:
-                cause = BAD_TIME
-            elif fields[7] != np.int32(fields[7]) or (signs[7] | signs[13] | signs[14]) & _HUGE:
-                cause = OUT_OF_RANGE
-            row = n_messages
-            sender[row], sender_cpu[row], receiver[row], receiver_cpu[row] = thread, fields[1], partner, fields[7]
-            logical_send[row], physical_send[row] = latest, fields[6] * unit_ns
-            logical_receive[row], physical_receive[row] = fields[11] * unit_ns, fields[12] * unit_ns
-            message_size[row], tag[row] = fields[13], fields[14]
-            n_messages += one
-        else:
-            other[n_other, 0], other[n_other, 1], other[n_other, 2] = latest, line, at
+            messages[0][n_messages], messages[1][n_messages], messages[2][n_messages] = thread, cpu, time
+            at, more = _message_rest(text, at, unit_ns, firsts, messages, n_messages)
+            n_messages, notes = n_messages + one, notes | more
+        elif text[at] != _NEWLINE or record == 4:
+            while text[at] != _NEWLINE:
+                at += one
+            other[n_other, 0], other[n_other, 1], other[n_other, 2] = time, line, at
             n_other += one
-        if signed:
-            for field in range(np.int64(count)):
-                signs[field] = 0
 
-    signed_int = np.int64
-    counts = signed_int(n_states), signed_int(n_events), signed_int(n_pairs), signed_int(n_messages)
-    return (cause, signed_int(line), *counts, signed_int(n_other))  # type: ignore[return-value]
+        at = _skip_blanks(text, at)
+        if text[at] != _NEWLINE:
+            notes |= NOT_A_NUMBER if text[at] != _COLON else 0 if notes & ~(NEGATIVE | HUGE) else FIELD_COUNT
+        notes = (
+            notes & ~(NEGATIVE | HUGE)
+            | OUT_OF_RANGE * (notes & HUGE != 0)
+            | TOO_LONG * (at - line > U(MAX_RECORD_LINE))
+        )
+        at += one
+
+    return notes, line, n_states, n_events, n_pairs, n_messages, n_other
 
 
 class Census:
