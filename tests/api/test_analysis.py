@@ -79,10 +79,11 @@ def test_the_summary_agrees_with_the_iterations_and_its_phases_tile_the_run(anal
     [
         [prv.state(0, 5, 6)],
         [prv.state(0, 0, 10**15, 13)],
+        [prv.state(0, 0, 10**6, 14), prv.state(1, 0, 900)],
         [prv.state(1, 0, 9), prv.message(0, 1, 3, 2)],
         prv.messy_run(3, faults=True),
     ],
-    ids=["one nanosecond", "no burst", "one burst", "faulty"],
+    ids=["one nanosecond", "no burst", "never traced", "one burst", "faulty"],
 )
 def test_degenerate_runs_are_analysed(tmp_path, records):
     summary = traceprism.analyze(prv.write(tmp_path / "t.prv", records), tmp_path / "out")

@@ -62,6 +62,8 @@ def main_period(signal: np.ndarray, min_cycles: int) -> tuple[int, float, float]
 def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, min_iterations: int) -> list[Loop]:
     """Loops in `signal`, whose bins have `edges` in time. Perturbed bins are left out of the search."""
     clean = np.flatnonzero(~closing(perturbed, len(signal) // 1000) & ~np.isnan(signal))
+    if len(clean) < 4 * min_iterations:
+        return []
     values, loops = signal[clean].astype(float), []
     for first, end in sorted(active_stretches(values).tolist(), key=lambda run: run[0] - run[1])[:16]:
         if not (found := main_period(values[first:end], min_iterations)):
