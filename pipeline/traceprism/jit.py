@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable)
 
@@ -29,12 +32,20 @@ class _CompilationNotice(event.Listener):
 event.register("numba:compile", _CompilationNotice())
 
 
+class _QuickCache(FunctionCache):
+    """Numba's cache imports the whole compiler before it looks for machine code, which needs only the runtime."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
+
+
 def kernel(function: F, **options: Any) -> F:
     """Compile on first use, release the GIL, and keep the machine code for later runs where a folder allows it."""
-    try:
-        return cast(F, numba.njit(function, cache=True, **_OPTIONS, **options))
-    except RuntimeError:  # neither the installation nor the user's cache folder is writable
-        return cast(F, numba.njit(function, **_OPTIONS, **options))
+    compiled: Any = numba.njit(function, **_OPTIONS, **options)
+    with suppress(RuntimeError):  # neither the installation nor the user's cache folder is writable
+        compiled._cache = _QuickCache(function)
+    return compiled
 
 
 def tight_kernel(function: F) -> F:
