@@ -9,13 +9,16 @@ if TYPE_CHECKING:
     from traceprism.api.analysis import analyze, cluster, ingest
     from traceprism.api.inspection import info
     from traceprism.api.writing import export, synthesize, trim
+    from traceprism.runtime.placement import alone, collective
     from traceprism.settings.model import Settings, load_settings
 
 __all__ = [
     "InputError",
     "Settings",
+    "alone",
     "analyze",
     "cluster",
+    "collective",
     "export",
     "info",
     "ingest",
@@ -29,6 +32,7 @@ _MODULES = {
     "api.analysis": ("analyze", "cluster", "ingest"),
     "api.inspection": ("info",),
     "api.writing": ("export", "synthesize", "trim"),
+    "runtime.placement": ("alone", "collective"),
     "settings.model": ("Settings", "load_settings"),
 }
 

@@ -11,7 +11,7 @@ from traceprism.api.inspection import describe_trace
 from traceprism.bursts.index import read_index
 from traceprism.errors import InputError
 from traceprism.paraver.source import open_source
-from traceprism.runtime.graph import local_threads
+from traceprism.runtime.placement import collective
 from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace, write_json
 from traceprism.settings.model import Settings
 from traceprism.store.manifest import read_manifest
@@ -20,14 +20,16 @@ FORMAT_VERSION = 1
 _PROFILE_ROWS = 50
 
 
+@collective
 def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
     """Read a .prv or .prv.gz into the Parquet store under `output`. Returns what the trace holds."""
     settings, source = settings or Settings(), open_source(Path(trace))
     source.header()  # a file of another kind is refused before a folder is made
-    with local_threads(settings.run.threads), open_workspace(Path(output)) as workspace:
+    with open_workspace(Path(output)) as workspace:
         return describe_trace(read_manifest(stages.store_stage(workspace, source, settings, derived=False).path))
 
 
+@collective
 def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
     """Find the loops, clusters and efficiency of a trace, and cut it. Returns the content of `summary.json`.
 
@@ -41,13 +43,14 @@ def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | 
     source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_source(Path(trace))
     if source:
         source.header()
-    with local_threads(settings.run.threads), open_workspace(folder, existing=not source) as workspace:
+    with open_workspace(folder, existing=not source) as workspace:
         store = (
             stages.store_stage(workspace, source, settings, derived=True) if source else stages.stored_stage(workspace)
         )
         return _analyze_store(workspace, store, settings)
 
 
+@collective
 def cluster(folder: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
     """Cluster the bursts of a store again with `settings.clustering`, without reading the trace.
 

@@ -1,22 +1,74 @@
-"""The process around the commands: start-up costs and exit statuses."""
+"""The process around the commands: start-up costs, launchers, signals and exit statuses."""
 
 import gc
 import os
+import signal
 import sys
+from collections.abc import Callable
+from typing import NoReturn
 
 from traceprism.cli.text import printable
 from traceprism.errors import InputError
+from traceprism.runtime.launch import detect_launch
+
+
+class _Stopped(BaseException):
+    """A signal, by its number. No handler of ordinary errors catches it."""
 
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads already use every core
     gc.set_threshold(200_000, 50, 100)  # imports make many lasting objects, and few cycles
+    for number in (signal.SIGTERM, signal.SIGINT):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
+    launch = detect_launch()
+    try:
+        if launch:
+            from traceprism.cli.ranks import run_on_ranks
+
+            status = _status(lambda: run_on_ranks(launch, lambda: _status(_command)))
+        else:
+            status = _status(_command)
+    except _Stopped as stop:
+        name, status = signal.Signals(stop.args[0]).name, 130 if stop.args[0] == signal.SIGINT else 1
+        if not launch or launch.rank == 0:
+            _complain(f"stopped by {name} before the end; the same command resumes the run")
+    if launch or status:
+        _exit_at_once(status)
+    gc.freeze()  # exit without one last collection of everything
+
+
+def _command() -> int:
     from traceprism.cli.commands import app
 
     try:
         app(prog_name="traceprism")
-    except (InputError, OSError) as error:
-        print(f"traceprism: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as end:
+        return int(end.code or 0)
+    return 0
+
+
+def _status(command: Callable[[], int]) -> int:
+    try:
+        return command()
+    except (InputError, OSError, MemoryError) as error:
+        _complain(f"out of memory ({error}); lower run.threads" if isinstance(error, MemoryError) else str(error))
+        return 2 if isinstance(error, InputError) else 1
+
+
+def _complain(message: str) -> None:
+    print(f"traceprism: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def _stop(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a launcher repeats it
+    raise _Stopped(number)
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """An ordinary exit would wait for running tasks, which go on writing to a folder that is no longer locked."""
+    try:
+        sys.stdout.flush()
     finally:
-        gc.freeze()  # exit without one last collection of everything
+        os._exit(status)

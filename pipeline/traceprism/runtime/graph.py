@@ -3,16 +3,17 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
 import dask
+import dask.threaded
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from dask.utils import funcname
 
+from traceprism.runtime.placement import current_client, is_alone
 from traceprism.runtime.progress import step
 
 T = TypeVar("T")
@@ -43,8 +44,15 @@ def _on_list(*parts: Any, combine: Callable[[list], Any]) -> Any:
 
 def compute(label: str, graph: Any) -> Any:
     """Run a Delayed, or a list, tuple or dictionary of them, showing progress under `label`."""
-    with step(label) as advance, _TaskCounter(advance):
-        return dask.compute(graph)[0]
+    with step(label) as advance:
+        if client := current_client():
+            from traceprism.runtime.remote import compute_on
+
+            return compute_on(client, graph, advance)
+        # Left to choose, Dask would import `distributed` to look for a client.
+        chosen = None if is_alone() else dask.config.get("scheduler", None)
+        with _TaskCounter(advance):
+            return dask.compute(graph, scheduler=chosen or dask.threaded.get, optimize_graph=False)[0]
 
 
 def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
@@ -57,11 +65,6 @@ def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -
             running.extend(pool.submit(function, item) for item in items[done + ahead - 1 : done + ahead])
             yield result
             advance(done, len(items))
-
-
-def local_threads(count: int | None) -> AbstractContextManager:
-    """Within this context, graphs that run on Dask's threads use `count` of them."""
-    return dask.config.set(num_workers=count) if count else nullcontext()
 
 
 def thread_count() -> int:

@@ -1,5 +1,6 @@
 """The output folder: claimed once, locked while in use, and filled by atomic, resumable stages."""
 
+import errno
 import hashlib
 import json
 import shutil
@@ -18,17 +19,29 @@ PRIVATE = ".traceprism"
 SUMMARY = "summary.json"
 
 
-def write_json(path: Path, document: Any) -> None:
-    """Write all of a JSON file or none of it."""
+class NoSpaceError(InputError):
+    """The disk is too full to begin; the input is not at fault."""
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a hidden file to write, which then becomes `path`: all of it or none."""
     unfinished = path.with_name(f".{path.name}.partial")
-    unfinished.write_text(json.dumps(document, indent=1, allow_nan=False) + "\n")
+    yield unfinished
     unfinished.replace(path)
+
+
+def write_json(path: Path, document: Any) -> None:
+    with replacing(path) as unfinished:
+        unfinished.write_text(json.dumps(document, indent=1, allow_nan=False) + "\n")
 
 
 def require_space(folder: Path, needed: int) -> None:
     free = shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
     if free < needed:
-        raise InputError(f"{folder}: about {format_size(needed)} of disk space is needed, {format_size(free)} is free")
+        raise NoSpaceError(
+            f"{folder}: about {format_size(needed)} of disk space is needed, {format_size(free)} is free"
+        )
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ class Workspace:
             log.info("%s: up to date", name)
             return finished
 
-        final, private = self.path / name, self.path / PRIVATE
+        final, private = self.path.absolute() / name, self.path.absolute() / PRIVATE  # workers start elsewhere
         unfinished = private / f"{name}.{key}.partial"
         for stale in private.glob(f"{name}.*.partial"):
             if not (resumable and stale == unfinished):
@@ -70,8 +83,9 @@ class Workspace:
         unfinished.mkdir(exist_ok=True)
         try:
             result = build(unfinished)
-        except InputError:
-            shutil.rmtree(unfinished, ignore_errors=True)
+        except InputError as error:
+            if not isinstance(error, NoSpaceError):
+                shutil.rmtree(unfinished, ignore_errors=True)
             raise
         self.withdraw_summary()
         write_json(private / f"{name}.json", {"key": None})
@@ -86,8 +100,9 @@ class Workspace:
             record = json.loads((self.path / PRIVATE / f"{name}.json").read_text())
         except (OSError, ValueError):
             return None
-        complete = record["key"] and (self.path / name).is_dir()
-        return Stage(self.path / name, record["key"], record["result"], record["basis"]) if complete else None
+        path = self.path.absolute() / name
+        complete = record["key"] and path.is_dir()
+        return Stage(path, record["key"], record["result"], record["basis"]) if complete else None
 
     def current(self, name: str) -> Stage | None:
         """A finished stage, unless one that it was built on has since been replaced."""
@@ -125,7 +140,7 @@ def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]
     if existing and not private.is_dir():
         raise InputError(f"{path}: not a folder written by `traceprism ingest` or `analyze`")
     try:
-        if path.exists() and not private.is_dir() and any(path.iterdir()):
+        if path.exists() and any(path.iterdir()) and not private.is_dir():  # in this order: a rival may be making it
             raise InputError(f"{path}: holds files that traceprism did not write; choose a new or empty folder")
         private.mkdir(parents=True, exist_ok=True)
         lock = FileLock(private / "lock")
@@ -140,6 +155,11 @@ def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]
         if list(path.iterdir()) == [private] and not any(private.glob("*.partial")):  # nothing was made
             with suppress(OSError):
                 shutil.rmtree(private)
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            full = "the disk is full" if error.errno == errno.ENOSPC else "the disk quota is used up"
+            raise OSError(f"{path}: {full}; make room, and the same command resumes the run") from error
         raise
     finally:
         lock.release()

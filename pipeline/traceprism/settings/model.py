@@ -10,13 +10,10 @@ from pydantic import Field, ValidationError
 
 from traceprism.errors import InputError
 from traceprism.settings.clustering import ClusteringSettings
+from traceprism.settings.run import RunSettings
 from traceprism.settings.section import Section, Size
 
 S = TypeVar("S", bound=Section)
-
-
-class RunSettings(Section):
-    threads: int | None = Field(None, ge=1, le=4096, description="Worker threads; unset, one per usable core")
 
 
 class IngestSettings(Section):

@@ -1,0 +1,39 @@
+"""Under mpiexec or srun, a command runs once, on rank 0, and every rank works for it."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+
+from traceprism.errors import InputError
+from traceprism.runtime.launch import Launch
+from traceprism.runtime.placement import leave_cluster, run_collectively
+from traceprism.settings.model import load_settings
+from traceprism.settings.run import RunSettings
+
+
+def run_on_ranks(launch: Launch, command: Callable[[], int]) -> int:
+    """The command's exit status, on every rank."""
+    if (run := _run_settings(sys.argv[1:])).launch == "local":
+        return command()
+    try:
+        return run_collectively(command, run, sys.argv[1:])
+    except InputError:
+        if launch.rank == 0:
+            raise
+        time.sleep(1)  # rank 0 reports it, and some launchers end all ranks at the first failure
+        return 2
+    finally:
+        leave_cluster()
+
+
+def _run_settings(arguments: list[str]) -> RunSettings:
+    """The cluster forms before the command parses its options. A mistake in them is the command's to report."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config")
+    parser.add_argument("--set", action="append", default=[])
+    try:
+        options, _ = parser.parse_known_args(arguments)
+        return load_settings(options.config, [own for own in options.set if own.lstrip().startswith("run.")]).run
+    except (InputError, argparse.ArgumentError):
+        return RunSettings()
