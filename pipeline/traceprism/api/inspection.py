@@ -7,6 +7,7 @@ from typing import Any
 
 from traceprism.api.layout import BURSTS, STORE
 from traceprism.bursts.index import ActivityIndex, read_index
+from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
 from traceprism.store.manifest import Manifest, read_manifest
 
@@ -34,7 +35,7 @@ def info(path: str | PathLike) -> dict[str, Any]:
     from traceprism.bursts.derive import derive_activity
     from traceprism.store.store import Store
 
-    with tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:
+    with alone(), tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:  # no other node sees it
         if not path.is_dir():
             ingest(path, scratch)
         store = Store((path if path.is_dir() else Path(scratch)) / STORE)

@@ -7,7 +7,7 @@ from typing import Any
 from traceprism.api.layout import BURSTS, CLUSTERS, SIGNALS, STORE, STRUCTURE, TRIMMED
 from traceprism.errors import InputError
 from traceprism.paraver.source import Source
-from traceprism.runtime.workspace import Stage, Workspace, require_space
+from traceprism.runtime.workspace import Stage, Workspace, replacing, require_space
 from traceprism.settings.model import Settings
 from traceprism.store.store import Store
 
@@ -90,7 +90,8 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
         settings.trim.model_dump(),
         lambda folder: cutter.write_representatives(folder, settings.trim),
     )
-    shutil.copyfile(table, workspace.claim(iterations.FILE))
+    with replacing(workspace.claim(iterations.FILE)) as copy:
+        shutil.copyfile(table, copy)
     return structure.result | {
         "efficiency": run_usage(activity, store.span).efficiency(),
         "signals": signals.result,

@@ -11,6 +11,7 @@ from traceprism.bursts.activity import Activity
 from traceprism.cuts.cutter import Cutter, cluster_annotations
 from traceprism.errors import InputError
 from traceprism.paraver.export import export_trace
+from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
 from traceprism.settings.model import TrimSettings, validated
@@ -22,6 +23,7 @@ from traceprism.synth.trace import iterations_for_size, write_synthetic
 from traceprism.units import parse_duration, parse_size
 
 
+@collective
 def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> dict[str, Any]:
     """Write every record of a store as .prv or .prv.gz, with the cluster labels if the run has been analysed."""
     workspace, path = Workspace(Path(folder)), Path(output)
@@ -31,6 +33,7 @@ def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = T
     return {"path": str(path), "bytes": export_trace(store, path, cluster_annotations(labels.path if labels else None))}
 
 
+@collective
 def trim(
     folder: str | PathLike,
     output: str | PathLike,
@@ -77,6 +80,7 @@ def trim(
     return cut | ({"region": loop["id"]} | cutter.describe(loop, excerpt, written) if loop and excerpt else {})
 
 
+@collective
 def synthesize(output: str | PathLike, *, size: int | str | None = None, **program: Any) -> dict[str, Any]:
     """Write the trace of a made-up program; `size` sets the iterations. Returns what was planted."""
     planted = validated(Program, program)
