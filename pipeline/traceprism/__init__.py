@@ -8,6 +8,8 @@ from traceprism.errors import InputError
 if TYPE_CHECKING:
     from traceprism.api.analysis import analyze, cluster, ingest
     from traceprism.api.inspection import info
+    from traceprism.api.submission import schedule, submit
+    from traceprism.api.sweeping import sweep
     from traceprism.api.writing import export, synthesize, trim
     from traceprism.runtime.placement import alone, collective
     from traceprism.settings.model import Settings, load_settings
@@ -23,6 +25,9 @@ __all__ = [
     "info",
     "ingest",
     "load_settings",
+    "schedule",
+    "submit",
+    "sweep",
     "synthesize",
     "trim",
 ]
@@ -31,6 +36,8 @@ __all__ = [
 _MODULES = {
     "api.analysis": ("analyze", "cluster", "ingest"),
     "api.inspection": ("info",),
+    "api.submission": ("schedule", "submit"),
+    "api.sweeping": ("sweep",),
     "api.writing": ("export", "synthesize", "trim"),
     "runtime.placement": ("alone", "collective"),
     "settings.model": ("Settings", "load_settings"),

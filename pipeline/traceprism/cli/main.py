@@ -9,7 +9,9 @@ from typing import NoReturn
 
 from traceprism.cli.text import printable
 from traceprism.errors import InputError
-from traceprism.runtime.launch import detect_launch
+from traceprism.runtime.launch import ClusterError, detect_launch
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class _Stopped(BaseException):
@@ -19,7 +21,7 @@ class _Stopped(BaseException):
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads already use every core
     gc.set_threshold(200_000, 50, 100)  # imports make many lasting objects, and few cycles
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
     launch = detect_launch()
@@ -30,17 +32,18 @@ def main() -> None:
             status = _status(lambda: run_on_ranks(launch, lambda: _status(_command)))
         else:
             status = _status(_command)
+    except ClusterError as error:
+        _abandon(str(error), 1)
     except _Stopped as stop:
-        name, status = signal.Signals(stop.args[0]).name, 130 if stop.args[0] == signal.SIGINT else 1
-        if not launch or launch.rank == 0:
-            _complain(f"stopped by {name} before the end; the same command resumes the run")
-    if launch or status:
-        _exit_at_once(status)
+        name = signal.Signals(stop.args[0]).name
+        message = f"stopped by {name} before the end; the same command resumes the run"
+        _abandon(None if launch and launch.rank else message, 130 if name == "SIGINT" and not launch else 1)
     gc.freeze()  # exit without one last collection of everything
+    sys.exit(status)
 
 
 def _command() -> int:
-    from traceprism.cli.commands import app
+    from traceprism.cli.batch import app
 
     try:
         app(prog_name="traceprism")
@@ -52,6 +55,8 @@ def _command() -> int:
 def _status(command: Callable[[], int]) -> int:
     try:
         return command()
+    except ClusterError:
+        raise
     except (InputError, OSError, MemoryError) as error:
         _complain(f"out of memory ({error}); lower run.threads" if isinstance(error, MemoryError) else str(error))
         return 2 if isinstance(error, InputError) else 1
@@ -62,13 +67,16 @@ def _complain(message: str) -> None:
 
 
 def _stop(number: int, _: object) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a launcher repeats it
+    for own in _STOP_SIGNALS:
+        signal.signal(own, signal.SIG_IGN)  # launchers send more
     raise _Stopped(number)
 
 
-def _exit_at_once(status: int) -> NoReturn:
+def _abandon(message: str | None, status: int) -> NoReturn:
     """An ordinary exit would wait for running tasks, which go on writing to a folder that is no longer locked."""
     try:
+        if message:
+            _complain(message)
         sys.stdout.flush()
     finally:
         os._exit(status)

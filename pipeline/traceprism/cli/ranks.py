@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Callable
 
 from traceprism.errors import InputError
@@ -13,16 +12,19 @@ from traceprism.settings.run import RunSettings
 
 
 def run_on_ranks(launch: Launch, command: Callable[[], int]) -> int:
-    """The command's exit status, on every rank."""
+    """The command's exit status on rank 0, which the launcher passes on.
+
+    The other ranks give 0 when rank 0 has the matter in hand: some launchers kill every rank at the first failure.
+    """
     if (run := _run_settings(sys.argv[1:])).launch == "local":
         return command()
     try:
-        return run_collectively(command, run, sys.argv[1:])
+        status = run_collectively(command, run, sys.argv[1:])
+        return 0 if launch.rank else status
     except InputError:
         if launch.rank == 0:
             raise
-        time.sleep(1)  # rank 0 reports it, and some launchers end all ranks at the first failure
-        return 2
+        return 0
     finally:
         leave_cluster()
 

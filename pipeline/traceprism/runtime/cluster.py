@@ -52,7 +52,7 @@ class Cluster:
 
     def start(self, call: list[str]) -> None:
         """Returns on rank 0 when all workers have joined. An InputError is the same on every rank."""
-        card = {"place": allocation.own_place(), "call": call, "problem": None}
+        card: dict[str, Any] = {"place": allocation.own_place(), "call": call, "problem": None}
         try:
             allocation.interface_address(self.run)
             self._scratch = allocation.make_scratch(self.run)
@@ -61,8 +61,8 @@ class Cluster:
         _configure_dask(self.run, self.run.timeout_s(self.launch.size or 1))
         with meet(self.launch, self.run, card, self._answer) as offer:
             if "problem" in offer:
-                if self.launch.rank == 0 and not self.launch.offers_mpi:
-                    time.sleep(1)  # so that the others can read it
+                if self.launch.rank == 0:
+                    time.sleep(1)  # so that the others read it, and leave first
                 raise InputError(offer["problem"])
             self._join(offer)
 
@@ -99,7 +99,7 @@ class Cluster:
 
         async def close_servers() -> None:
             if self._worker:
-                await self._worker.close(executor_wait=False)
+                await self._worker.close()
             if self._scheduler:
                 await self._scheduler.close()
 
@@ -172,7 +172,8 @@ class Cluster:
         host = get_address_host(address)
         if host != allocation.LOOPBACK:
             host = allocation.interface_address(self.run) or get_ip(host)  # our end of the route to the scheduler
-        self._worker = worker = Worker(
+        self._worker = worker = _RankWorker(
+            self._inbox,
             address,
             name=_name(self.launch.rank),
             host=host,
@@ -184,11 +185,8 @@ class Cluster:
             dashboard_address=f"{allocation.LOOPBACK}:0",
             death_timeout=timeout,
         )
-        worker.stream_handlers[_MESSAGE] = lambda payload: self._inbox.put(payload)
         await worker
         worker.http_server.stop()
-        self._finished = asyncio.ensure_future(worker.finished())
-        self._finished.add_done_callback(lambda _: self._inbox.put(None))
 
 
 def require_same_call(rank: int, call: list[str], first: list[str]) -> None:
@@ -201,6 +199,19 @@ def require_same_call(rank: int, call: list[str], first: list[str]) -> None:
 
 def _name(rank: int) -> str:
     return f"rank {rank}"
+
+
+class _RankWorker(Worker):
+    """Puts rank 0's announcements in an inbox, and None when it closes."""
+
+    def __init__(self, inbox: queue.SimpleQueue, address: str, **options: Any) -> None:
+        super().__init__(address, **options)
+        self._inbox = inbox
+        self.stream_handlers[_MESSAGE] = lambda payload: inbox.put(payload)
+
+    async def close(self, *_: Any, **options: Any) -> str | None:  # type: ignore[override]
+        self._inbox.put(None)
+        return await super().close(**options | {"timeout": 0.1, "executor_wait": False})  # Dask's 30 s is not prompt
 
 
 class _Losses(SchedulerPlugin):

@@ -40,7 +40,7 @@ def collective(function: Callable[P, T]) -> Callable[P, T]:
     def call(*arguments: P.args, **options: P.kwargs) -> T:
         from traceprism.settings.run import RunSettings
 
-        given = [*arguments, *options.values()]
+        given: list[Any] = [*arguments, *options.values()]
         run = next((own.run for own in given if isinstance(getattr(own, "run", None), RunSettings)), RunSettings())
         name = [function.__name__, *(str(own) for own in given if isinstance(own, str | PathLike))]
         return run_collectively(partial(function, *arguments, **options), run, name)

@@ -23,6 +23,14 @@ class NoSpaceError(InputError):
     """The disk is too full to begin; the input is not at fault."""
 
 
+class DiskFullError(OSError):
+    """The disk or the quota ran out on the way."""
+
+
+class BusyError(InputError):
+    """Another run holds the folder."""
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a hidden file to write, which then becomes `path`: all of it or none."""
@@ -131,6 +139,15 @@ class Workspace:
         self.claim(SUMMARY).unlink(missing_ok=True)
 
 
+def require_output_folder(path: Path) -> None:
+    try:
+        # In this order, because a rival run may be making the folder.
+        if path.exists() and any(path.iterdir()) and not (path / PRIVATE).is_dir():
+            raise InputError(f"{path}: holds files that traceprism did not write; choose a new or empty folder")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be the output folder: {error.strerror}") from None
+
+
 @contextmanager
 def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]:
     """Lock `path`, which must be new, empty or already an output folder."""
@@ -139,14 +156,13 @@ def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]
     private = path / PRIVATE
     if existing and not private.is_dir():
         raise InputError(f"{path}: not a folder written by `traceprism ingest` or `analyze`")
+    require_output_folder(path)
     try:
-        if path.exists() and any(path.iterdir()) and not private.is_dir():  # in this order: a rival may be making it
-            raise InputError(f"{path}: holds files that traceprism did not write; choose a new or empty folder")
         private.mkdir(parents=True, exist_ok=True)
         lock = FileLock(private / "lock")
         lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(f"{path}: another traceprism run is writing here") from None
+        raise BusyError(f"{path}: another traceprism run is writing here") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be the output folder: {error.strerror}") from None
     try:
@@ -159,7 +175,7 @@ def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             full = "the disk is full" if error.errno == errno.ENOSPC else "the disk quota is used up"
-            raise OSError(f"{path}: {full}; make room, and the same command resumes the run") from error
+            raise DiskFullError(f"{path}: {full}; make room, and the same command resumes the run") from error
         raise
     finally:
         lock.release()

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError
 
 from traceprism.errors import InputError
+from traceprism.settings.batch import SiteSettings, SweepSettings
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.settings.run import RunSettings
 from traceprism.settings.section import Section, Size
@@ -43,6 +44,8 @@ class Settings(Section):
     structure: StructureSettings = StructureSettings()
     clustering: ClusteringSettings = ClusteringSettings()
     trim: TrimSettings = TrimSettings()
+    site: SiteSettings = Field(SiteSettings(), exclude=True)  # these two say nothing about a result
+    sweep: SweepSettings = Field(SweepSettings(), exclude=True)
 
 
 def setting_keys() -> list[str]:

@@ -21,7 +21,8 @@ class RunSettings(Section):
         None, ge=10**9, description="Longest wait for a rank to join or answer; unset, 60s and 0.2s per rank"
     )
     meeting_folder: Path | None = Field(
-        None, description="Shared folder where Slurm tasks without MPI find each other; unset, ~/.cache/traceprism"
+        None,
+        description="Shared folder where Slurm tasks without MPI find each other; unset, ~/.cache/traceprism",
     )
     dashboard: int | None = Field(None, ge=1, le=65535, description="Port of Dask's dashboard on rank 0's loopback")
 

@@ -1,0 +1,154 @@
+"""Sending analyses and sweeps to Slurm."""
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from traceprism.batch import scripts, slurm
+from traceprism.batch.discovery import plain_name, require_sweepable
+from traceprism.batch.sizing import Shape, size_job
+from traceprism.errors import InputError
+from traceprism.paraver.source import open_source, trace_stem
+from traceprism.runtime.workspace import PRIVATE, replacing, require_output_folder
+from traceprism.settings.model import Settings
+from traceprism.units import parse_duration, parse_size
+
+_SWEEP_TIME = "4h"
+
+
+def submit(
+    traces: str | PathLike | Sequence[str | PathLike],
+    output: str | PathLike,
+    settings: Settings | None = None,
+    *,
+    site: str | Path | None = None,
+    after: str | int | None = None,
+    size: str | int | None = None,
+    nodes: int | None = None,
+    time: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Analyse a trace into `output` in a Slurm job sized for it; or several, as an array, each into a folder there.
+
+    The job waits for the job `after` to succeed, or for a dependency such as `afterany:123`. The traces then need not
+    exist yet, and `size` says how large they will be. Returns the `job` id, the `script`, `outputs` and the shape.
+    """
+    settings = scripts.with_site(settings or Settings(), site)
+    paths = [Path(own).absolute() for own in ([traces] if isinstance(traces, str | PathLike) else traces)]
+    if not paths:
+        raise InputError("no trace to analyse")
+    dependency, folder = _dependency(after), Path(output).absolute()
+    outputs = [folder] if len(paths) == 1 else [folder / name for name in _folder_names(paths)]
+    for own in outputs:
+        require_output_folder(own)
+    shapes = [_shape(*_measure(path, size, awaited=bool(dependency)), settings, nodes, time) for path in paths]
+    widest = max(shapes, key=lambda own: own.ranks * own.threads)
+    shape = Shape(widest.nodes, widest.ranks_per_node, widest.threads, max(own.minutes for own in shapes))
+    name = f"traceprism-{plain_name(trace_stem(paths[0]) if len(paths) == 1 else folder.name)}"
+    logs = outputs[0].parent  # an output folder must be empty at first
+    values = {"name": name, "logs": logs, "dependency": dependency, "traces": paths, "outputs": outputs}
+    script = scripts.render_job("analyze", settings, shape, **values)
+    job = None
+    if not dry_run:
+        logs.mkdir(parents=True, exist_ok=True)
+        job = slurm.sbatch(script)
+    return {"job": job, "script": script, "outputs": list(map(str, outputs)), "logs": str(logs), **asdict(shape)}
+
+
+def schedule(
+    folder: str | PathLike,
+    output: str | PathLike,
+    settings: Settings | None = None,
+    *,
+    site: str | Path | None = None,
+    at: str = "02:00",
+    resubmit: bool = False,
+    size: str | int | None = None,
+    nodes: int | None = None,
+    time: str | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Sweep `folder` into `output` every day: by an entry added to the user's scrontab, or with `resubmit` by a job
+    that starts now and submits the next. `size` is that of the largest trace to expect.
+
+    Returns the job's `name`, its `script` and that file's `path`, and the scrontab `entry` or the first `job` id.
+    """
+    settings, root = scripts.with_site(settings or Settings(), site), Path(folder).absolute()
+    require_sweepable(root, results := Path(output).resolve())
+    require_output_folder(results)
+    if not (clock := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at, re.ASCII)):
+        raise InputError(f"{at!r} is not a time of day such as 02:00")
+    if not resubmit and re.search(r"""[#%$'"\\]""", str(results)):
+        raise InputError(f"{results}: a scrontab entry cannot hold # % $ ' \" or \\; rename it, or use --resubmit")
+    shape = _shape(_parsed(parse_size, size or 0), False, settings, nodes, time or _SWEEP_TIME)
+    name, path = f"traceprism-sweep-{hashlib.sha256(bytes(results)).hexdigest()[:8]}", results / PRIVATE / "sweep.sh"
+    values = {"name": name, "logs": results, "hour": int(clock[1]), "minute": int(clock[2]), "path": path}
+    script = scripts.render_job("sweep", settings, shape, folder=root, output=results, resubmit=resubmit, **values)
+    entry = None if resubmit else scripts.render("scrontab.j2", site=settings.site, shape=shape, **values)
+    job = None
+    if not dry_run:
+        slurm.require("sbatch" if resubmit else "scrontab")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as unfinished:
+            unfinished.write_text(script)
+        if entry:
+            slurm.install_entry(entry)
+        else:  # a chain that is already there goes on, with the new script
+            job = next(iter(slurm.queued(name)), None) or slurm.sbatch(script)
+    return {"name": name, "script": script, "path": str(path), "entry": entry, "job": job}
+
+
+def _dependency(after: str | int | None) -> str | None:
+    if after is None:
+        return None
+    if not (
+        match := re.fullmatch(r"(?:(after(?:ok|any|notok|corr)):)?(\d+(_\d+)?(:\d+(_\d+)?)*)", str(after), re.ASCII)
+    ):
+        raise InputError(f"{after!r} is not a job id, or a dependency such as afterany:123")
+    return f"{match[1] or 'afterok'}:{match[2]}"
+
+
+def _measure(path: Path, size: str | int | None, *, awaited: bool) -> tuple[int, bool]:
+    """A trace's size, and whether it is compressed. One that a job is yet to write is taken at its word."""
+    if awaited:
+        present = path.stat().st_size if path.is_file() else 0
+        return _parsed(parse_size, size or present), path.suffix.lower() == ".gz"
+    source = open_source(path)
+    source.header()  # refused now, not after a wait in the queue
+    return _parsed(parse_size, size or source.size), source.compressed
+
+
+def _shape(size: int, compressed: bool, settings: Settings, nodes: int | None, time: str | None) -> Shape:
+    time_ns = None if time is None else _parsed(parse_duration, time)
+    if time_ns is not None and time_ns < 60 * 10**9:
+        raise InputError(f"{time!r} is less than a minute; write a time limit such as 30min or 2h")
+    if nodes is not None and nodes < 1:
+        raise InputError(f"a job needs at least one node, not {nodes}")
+    return size_job(size, compressed, settings.site, nodes, time_ns)
+
+
+def _parsed(parse: Any, text: str | int) -> int:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _folder_names(traces: list[Path]) -> list[str]:
+    """Each trace's name; where names repeat, its path below the folder that they share."""
+    names = [trace_stem(path) for path in traces]
+    if len(set(names)) < len(names):
+        shared = os.path.commonpath([path.parent for path in traces])
+        names = ["-".join(path.relative_to(shared).parts) for path in traces]
+    for path, name in zip(traces, names, strict=True):
+        if name in ("", ".", ".."):
+            raise InputError(f"{path}: its name cannot name a folder of results")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{traces[names.index(repeated[0])]}: given twice, or its results would share a folder")
+    return names

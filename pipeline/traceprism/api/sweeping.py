@@ -1,0 +1,142 @@
+"""Analysing whatever is new under a folder."""
+
+import hashlib
+import os
+from datetime import UTC, datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from traceprism.api.analysis import analyze
+from traceprism.batch import catalogue
+from traceprism.batch.catalogue import DONE, FAILED, STARTED, Run
+from traceprism.batch.discovery import (
+    Found,
+    find_traces,
+    is_finished,
+    look_at,
+    plain_name,
+    program_of,
+    require_sweepable,
+)
+from traceprism.clustering.stage import stage_inputs
+from traceprism.errors import InputError
+from traceprism.paraver.source import open_source, trace_stem
+from traceprism.runtime.launch import ClusterError
+from traceprism.runtime.placement import collective
+from traceprism.runtime.progress import log
+from traceprism.runtime.workspace import BusyError, DiskFullError, NoSpaceError, open_workspace
+from traceprism.settings.model import Settings
+
+MAX_ATTEMPTS = 3  # at a trace whose analysis breaks or is killed, rather than refuses it
+
+
+@collective
+def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+    """Analyse each new, finished trace under `folder` into `output/runs`, and list it in `output/catalogue.parquet`.
+
+    Returns the catalogue's rows that are new as `runs`, the traces still being written as `waiting`, and `busy` if
+    another sweep was at work in `output`, in which case this one did nothing.
+    """
+    settings, root, results = settings or Settings(), Path(folder).resolve(), Path(output)
+    require_sweepable(root, results)
+    stage_inputs(settings.clustering)  # a bad XML is no trace's fault
+    report: dict[str, Any] = {"runs": [], "waiting": [], "busy": False, "catalogue": str(results / catalogue.FILE)}
+    try:
+        with open_workspace(results) as workspace:
+            workspace.claim(catalogue.FILE)
+            workspace.claim("runs")
+            book = _Book(results, settings)
+            for trace in sorted(find_traces(root), key=lambda own: (own.modified_ns, own.path)):
+                if not book.is_due(trace):
+                    continue
+                if is_finished(trace, settings.sweep.settle) and (run := book.analyse(trace)):
+                    report["runs"].append(run)
+                else:
+                    report["waiting"].append(str(trace.path))
+            book.save()
+    except BusyError:
+        report["busy"] = True
+    return report
+
+
+class _Book:
+    """The catalogue, saved before and after each analysis, so that a sweep may be killed at any moment."""
+
+    def __init__(self, results: Path, settings: Settings) -> None:
+        self.results, self.settings = results, settings
+        self.runs: dict[str, list[Run]] = {}  # by trace; a file that is written again is another run
+        for run in catalogue.read_catalogue(results):
+            self.runs.setdefault(run["trace"], []).append(run)
+
+    def is_due(self, trace: Found) -> bool:
+        if not (runs := self.runs.get(_text(trace.path))):
+            return True
+        run = runs[-1]
+        if (run["modified_ns"], run["bytes"]) != (trace.modified_ns, trace.size):
+            return run["status"] != DONE or run["content"] != _content(trace)  # else merely touched
+        if run["status"] == STARTED and run["attempts"] >= MAX_ATTEMPTS:
+            run |= {"status": FAILED, "error": run["error"] or f"its analysis was killed {MAX_ATTEMPTS} times"}
+        return run["status"] == STARTED
+
+    def analyse(self, trace: Found) -> Run | None:
+        """None if the trace changed meanwhile."""
+        run = self._begin(trace)
+        log.info("analysing %s", ascii(str(trace.path)))
+        try:
+            summary = analyze(trace.path, self.results / run["folder"], self.settings)
+            outcome = catalogue.figures(summary) | {"status": DONE, "error": None}
+        except ClusterError:
+            raise
+        except Exception as error:
+            if isinstance(error, NoSpaceError | DiskFullError | BusyError):
+                run["attempts"] -= 1  # no fault of the trace's
+            refused = type(error) is InputError and os.access(trace.path, os.R_OK)
+            outcome = {"status": FAILED if refused else STARTED, "error": _text(str(error) or repr(error))}
+        except BaseException:  # told to stop
+            run["attempts"] -= 1
+            self.save()
+            raise
+        if unchanged := look_at(trace.path) == trace:
+            run |= outcome
+        self.save()
+        return run if unchanged else None
+
+    def save(self) -> None:
+        runs = [run for own in self.runs.values() for run in own]
+        for run in runs:
+            run["program"] = program_of(run["trace"], self.settings.sweep.program)
+        catalogue.flag_regressions(runs, self.settings.sweep)
+        catalogue.write_catalogue(self.results, runs)
+
+    def _begin(self, trace: Found) -> Run:
+        name = _text(trace.path)
+        identity = hashlib.sha256(f"{name} {trace.modified_ns} {trace.size}".encode()).hexdigest()[:8]
+        when = datetime.fromtimestamp(trace.modified_ns // 10**9, UTC)
+        folder = f"runs/{when:%Y%m%d-%H%M%S}-{plain_name(trace_stem(trace.path))}-{identity}"
+        earlier = self.runs.get(name, [])
+        attempts = sum(own["attempts"] for own in earlier if own["folder"] == folder)
+        run = dict.fromkeys(catalogue.SCHEMA.names) | {
+            "trace": name,
+            "modified_ns": trace.modified_ns,
+            "bytes": trace.size,
+            "content": _content(trace),
+            "status": STARTED,
+            "attempts": attempts + 1,
+            "folder": folder,
+        }
+        self.runs[name] = [*(own for own in earlier if own["status"] == DONE), run]
+        self.save()
+        return run
+
+
+def _content(trace: Found) -> str | None:
+    try:
+        return open_source(trace.path).content_id()
+    except (InputError, OSError):
+        return None
+
+
+def _text(value: object) -> str:
+    """Parquet holds UTF-8, which a file name need not be."""
+    return str(value).encode(errors="backslashreplace").decode()

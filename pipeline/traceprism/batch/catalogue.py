@@ -1,0 +1,93 @@
+"""A sweep's record of runs, as one Parquet file, and the regressions among them."""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from traceprism.errors import InputError
+from traceprism.runtime.workspace import replacing
+from traceprism.settings.batch import SweepSettings
+
+FILE = "catalogue.parquet"
+DONE, FAILED, STARTED = "done", "failed", "started"
+EFFICIENCIES = ("parallel_efficiency", "load_balance", "communication_efficiency", "ipc")
+SCHEMA = pa.schema(
+    {"trace": pa.string(), "program": pa.string(), "modified_ns": pa.int64(), "bytes": pa.int64()}
+    | {"content": pa.string(), "status": pa.string(), "attempts": pa.int64(), "error": pa.string()}
+    | {"folder": pa.string(), "ranks": pa.int64(), "threads": pa.int64(), "runtime_ns": pa.int64()}
+    | {"iterations": pa.int64(), "period_ns": pa.float64()}
+    | dict.fromkeys(EFFICIENCIES, pa.float64())
+    | {"baseline_runs": pa.int64(), "regression": pa.bool_(), "reason": pa.string()}
+)
+_NOISE_MADS = 3 * 1.4826  # three standard deviations, in median absolute deviations
+
+Run = dict[str, Any]  # a row
+
+
+def read_catalogue(folder: Path) -> list[Run]:
+    if not (path := folder / FILE).exists():
+        return []
+    try:
+        with pa.OSFile(str(path)) as file:
+            return pq.ParquetFile(file).read().select(SCHEMA.names).to_pylist()
+    except (OSError, KeyError, pa.ArrowInvalid) as error:
+        raise InputError(f"{path}: not a readable catalogue ({error}); remove it to have it rebuilt") from None
+
+
+def write_catalogue(folder: Path, runs: list[Run]) -> None:
+    with replacing(folder / FILE) as unfinished, pa.OSFile(str(unfinished), "wb") as file:
+        pq.write_table(pa.Table.from_pylist(runs, SCHEMA), file)
+
+
+def figures(summary: dict[str, Any]) -> Run:
+    """The columns that come from a run's summary. The loop is the one that takes the most time."""
+    loop: dict[str, Any] = max(summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default={})
+    return (
+        {name: summary["trace"][name] for name in ("ranks", "threads")}
+        | {name: summary["efficiency"][name] for name in ("runtime_ns", *EFFICIENCIES)}
+        | {name: loop.get(name) for name in ("iterations", "period_ns")}
+    )
+
+
+def flag_regressions(runs: list[Run], settings: SweepSettings) -> None:
+    """Compare each run with the latest earlier ones of the same program on as many ranks and threads."""
+    histories: dict[tuple, list[Run]] = defaultdict(list)
+    for run in sorted(
+        (run for run in runs if run["status"] == DONE), key=lambda run: (run["modified_ns"], run["trace"])
+    ):
+        history = histories[run["program"], run["ranks"], run["threads"]]
+        earlier = history[-settings.baseline :]
+        reason = "; ".join(_reasons(run, earlier, settings)) if earlier else ""
+        run |= {
+            "baseline_runs": len(earlier),
+            "regression": bool(reason) if earlier else None,
+            "reason": reason or None,
+        }
+        history.append(run)
+
+
+def _reasons(run: Run, earlier: list[Run], settings: SweepSettings) -> list[str]:
+    """A change counts if it passes its threshold and the spread of the earlier runs."""
+    reasons = []
+    # Time per iteration, where there is one: a run of more iterations is not a slower one.
+    has_period = run["period_ns"] and any(own["period_ns"] for own in earlier)
+    column, what = ("period_ns", "time per iteration") if has_period else ("runtime_ns", "run time")
+    usual, noise = _usual(earlier, column)
+    if run[column] - usual > max(settings.slowdown * usual, noise):
+        reasons.append(f"{what} up {run[column] / usual - 1:.0%}")
+    if (now := run["parallel_efficiency"]) is not None and any(own["parallel_efficiency"] for own in earlier):
+        usual, noise = _usual(earlier, "parallel_efficiency")
+        if usual - now > max(settings.efficiency_drop, noise):
+            reasons.append(f"parallel efficiency down from {usual:.0%} to {now:.0%}")
+    return reasons
+
+
+def _usual(runs: list[Run], column: str) -> tuple[float, float]:
+    """The median, and how far from it a run may be by chance. Two runs do not show that."""
+    values = [run[column] for run in runs if run[column] is not None]
+    middle = median(values)
+    return middle, _NOISE_MADS * median(abs(value - middle) for value in values) if len(values) > 2 else 0

@@ -1,0 +1,46 @@
+"""How large a job a trace needs."""
+
+import math
+from dataclasses import dataclass
+
+from traceprism.settings.batch import SiteSettings
+
+# Bytes of text per second, a quarter or less of what docs/capacity.md measures: shared file systems are slower.
+CORE_RATE = 30e6
+GZIP_STREAM_RATE = 150e6
+GZIP_RATIO = 8
+GZIP_CORES = 8  # one stream feeds no more parsers
+TARGET_S = 300
+START_S = 600  # for start-up, compiling the kernels, and the warning before the time limit
+
+
+@dataclass(frozen=True)
+class Shape:
+    nodes: int
+    ranks_per_node: int
+    threads: int  # per rank
+    minutes: int
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.ranks_per_node
+
+
+def size_job(
+    size: int, compressed: bool, site: SiteSettings, nodes: int | None = None, time_ns: int | None = None
+) -> Shape:
+    """Enough cores to finish a file of `size` bytes in about TARGET_S, within the site's limits.
+
+    One process decompresses a gzip file and parses it on its own threads, so that gets one rank.
+    """
+    text = size * (GZIP_RATIO if compressed else 1)
+    cores = max(2, math.ceil(text / CORE_RATE / TARGET_S))
+    if compressed:
+        nodes, ranks_per_node, threads = nodes or 1, 1, min(cores, GZIP_CORES, site.cores_per_node)
+    else:
+        nodes = nodes or min(math.ceil(cores / site.cores_per_node), site.max_nodes)
+        threads = min(site.threads_per_rank, site.cores_per_node, cores)
+        ranks_per_node = min(math.ceil(cores / nodes / threads), site.cores_per_node // threads)
+    rate = min(CORE_RATE * nodes * ranks_per_node * threads, GZIP_STREAM_RATE if compressed else math.inf)
+    seconds = time_ns / 1e9 if time_ns else min(START_S + 2 * text / rate, site.max_time / 1e9)
+    return Shape(nodes, ranks_per_node, threads, math.ceil(seconds / 60))
