@@ -211,7 +211,8 @@ class _RankWorker(Worker):
 
     async def close(self, *_: Any, **options: Any) -> str | None:  # type: ignore[override]
         self._inbox.put(None)
-        return await super().close(**options | {"timeout": 0.1, "executor_wait": False})  # Dask's 30 s is not prompt
+        options |= {"timeout": 0.1, "executor_wait": False}  # Dask would give running tasks 30 s
+        return await super().close(**options)
 
 
 class _Losses(SchedulerPlugin):

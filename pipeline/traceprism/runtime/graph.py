@@ -50,9 +50,20 @@ def compute(label: str, graph: Any) -> Any:
 
             return compute_on(client, graph, advance)
         # Left to choose, Dask would import `distributed` to look for a client.
-        chosen = None if is_alone() else dask.config.get("scheduler", None)
+        scheduler = (not is_alone() and dask.config.get("scheduler", None)) or _on_threads
         with _TaskCounter(advance):
-            return dask.compute(graph, scheduler=chosen or dask.threaded.get, optimize_graph=False)[0]
+            return dask.compute(graph, scheduler=scheduler, optimize_graph=False)[0]
+
+
+def _on_threads(graph: Any, keys: Any) -> Any:
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        return dask.threaded.get(graph, keys, pool=pool)
+    except Exception:
+        pool.shutdown(cancel_futures=True)  # no task may still be writing when its folder is cleared or unlocked
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # a signal does not wait
 
 
 def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
@@ -70,6 +81,12 @@ def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -
 def thread_count() -> int:
     """Threads that this process may keep busy."""
     return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def worker_threads() -> int:
+    """Threads that run a graph's tasks, on all workers."""
+    client = current_client()
+    return sum(client.nthreads().values()) if client else thread_count()
 
 
 class _TaskCounter(Callback):
