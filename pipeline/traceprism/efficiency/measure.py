@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ _CALL_TIMES = {
 }
 
 Sums = list[tuple[np.ndarray, np.ndarray]]  # per piece: time by stretch and column, and counts by stretch
+Found = dict[int, tuple[list[Columns], np.ndarray]]  # per series: its pieces' rows, and each thread's useful time
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,8 @@ def measure(
         ]
     pieces.sort(key=lambda piece: piece.starts[0])
     graph = [_bundle_graph(activity, bundle, calls) for bundle in _bundles(pieces)]
-    by_series: list[list] = [[] for _ in series]
-    for piece, result in zip(pieces, chain.from_iterable(compute(label, graph) if graph else []), strict=True):
-        by_series[piece.series].append(result)
-    return [_assemble(own, activity.active_threads, number in pooled) for number, own in enumerate(by_series)]
+    found = compute(label, reduce_tree(_collect, graph, fan_in=32)) if graph else {}
+    return [_assemble(*found[number], activity.active_threads, number in pooled) for number in range(len(series))]
 
 
 def _bundles(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
@@ -118,10 +116,9 @@ def _add(parts: list[Sums]) -> Sums:
     return [tuple(sum(own[1:], own[0]) for own in zip(*piece, strict=True)) for piece in zip(*parts, strict=True)]
 
 
-def _finalise(bursts: Sums, calls: Sums | None = None, *, pieces: list[_Piece], counters: list[str]) -> list:
-    """Per piece: its rows, and each thread's useful time in all of it."""
+def _finalise(bursts: Sums, calls: Sums | None = None, *, pieces: list[_Piece], counters: list[str]) -> Found:
     results = []
-    for at, ((_, starts, ends, _), (useful, counts)) in enumerate(zip(pieces, bursts, strict=True)):
+    for at, ((number, starts, ends, _), (useful, counts)) in enumerate(zip(pieces, bursts, strict=True)):
         rows = {"begin_ns": starts, "end_ns": ends, "runtime_ns": ends - starts}
         rows |= {"useful_total_ns": useful.sum(axis=1, dtype=float), "useful_max_ns": useful.max(axis=1)}
         read = dict(zip(counters, np.where(counts > 0, counts, np.nan).T, strict=True))
@@ -130,13 +127,23 @@ def _finalise(bursts: Sums, calls: Sums | None = None, *, pieces: list[_Piece], 
             rows |= {
                 name: calls[at][0][:, kind_mask(own)].sum(axis=1, dtype=float) for name, own in _CALL_TIMES.items()
             }
-        results.append((rows, useful.sum(axis=0)))
-    return results
+        results.append({number: ([rows], useful.sum(axis=0))})
+    return _collect(results)
 
 
-def _assemble(pieces: list[tuple[Columns, np.ndarray]], active: np.ndarray, pooled: bool) -> Measured:
-    rows = concat([own for own, _ in pieces])
-    useful = np.sum([own for _, own in pieces], axis=0)[slice(None) if pooled else active]
+def _collect(parts: list[Found]) -> Found:
+    """On the workers, so that one total per thread reaches the client, and not one for every piece."""
+    whole: Found = {}
+    for part in parts:
+        for number, (rows, useful) in part.items():
+            earlier_rows, earlier_useful = whole.get(number, ([], 0))
+            whole[number] = earlier_rows + rows, earlier_useful + useful
+    return whole
+
+
+def _assemble(pieces: list[Columns], useful: np.ndarray, active: np.ndarray, pooled: bool) -> Measured:
+    rows = concat(pieces)
+    useful = useful if pooled else useful[active]
     instructions, cycles = (int(np.nansum(rows[f"useful_{name}"])) or None for name in _COUNTERS)
     return Measured(
         rows | factors(rows, len(active)), Usage(int(rows["runtime_ns"].sum()), useful, instructions, cycles)

@@ -20,7 +20,7 @@ from traceprism.paraver.originals import keep_originals
 from traceprism.paraver.parser import MAX_DISTINCT, BadRecordError, Census, Parser
 from traceprism.paraver.pcf import Labels, parse_pcf
 from traceprism.paraver.source import MAX_RECORD_LINE, Block, Source
-from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, thread_count
+from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, thread_count, worker_threads
 from traceprism.runtime.workspace import write_json
 from traceprism.store import manifest
 from traceprism.store.store import EVENTS, LABELS, MESSAGES, OTHER, PAIRS, STATES, THREADS, RecordWriter
@@ -29,6 +29,7 @@ from traceprism.store.tables import Layout, Part, TableWriter
 BLOCK_SIZE = 8 << 20  # text parsed at once; it becomes one row group per table
 GZIP_SHARD_SIZE = 32 << 20  # held in memory while it is parsed
 MAX_GZIP_PARSERS = 8  # one stream cannot feed more
+MAX_SHARDS, MAX_SHARD_SIZE = 4096, 4 << 30  # the size wins
 _DONE = "shards"
 
 
@@ -54,7 +55,7 @@ def write_store(source: Source, root: Path, shard_size: int | None = None) -> No
         size = min(shard_size or GZIP_SHARD_SIZE, GZIP_SHARD_SIZE)
         graph = task(_ingest_stream, source=source, header=header, root=root, size=size, parsers=thread_count())
     else:
-        size = shard_size or min(max(source.size // 32, BLOCK_SIZE // 2), 1 << 30)
+        size = shard_size or _shard_size(source, root)
         starts = range(header.size, max(source.size, header.size + 1), size)
         ranges = [(index, start, start + size) for index, start in enumerate(starts)]
         shared = task(_read_header, source=source)
@@ -62,6 +63,14 @@ def write_store(source: Source, root: Path, shard_size: int | None = None) -> No
     shards = compute("ingest", graph)
     _require_whole(source, header, shards)
     _finish(source, header, root, shards)
+
+
+def _shard_size(source: Source, root: Path) -> int:
+    """A few shards for every thread, but not so many that files and tasks pile up. A resumed run keeps its size."""
+    if not (chosen := root / _DONE / "size.json").exists():
+        shards = min(max(4 * worker_threads(), 32), MAX_SHARDS)
+        write_json(chosen, min(max(source.size // shards, BLOCK_SIZE // 2), MAX_SHARD_SIZE))
+    return json.loads(chosen.read_text())
 
 
 def _read_header(*, source: Source) -> Header:

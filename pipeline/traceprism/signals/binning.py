@@ -24,6 +24,7 @@ MEANINGS = {
     "bytes_in_flight": "bytes sent and not yet received",
 }
 _TASK_ROWS = 1 << 20
+MAX_TASKS = 1024  # per table: a wide trace takes several passes, and every task returns a whole grid
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,13 @@ def signal_graph(store: Store, activity: Activity, grids: Sequence[Grid]) -> lis
         ranks = [bound for grid in grids if grid.ranks for bound in (grid.ranks.start, grid.ranks.stop)]
         window = Window(window.begin, window.end, *np.searchsorted(rank, [min(ranks), max(ranks)]).tolist())
     rows = max(_TASK_ROWS, 4 * sum(grid.shape[0] * grid.shape[1] for grid in grids))
-    sources, sums = _sources(store, activity), []
+    sources, sums, shared_rank = _sources(store, activity), [], task(np.copy, a=rank)
     for source in sources:
-        constants = {"columns": source.columns, "heights": source.heights, "store": store, "window": window}
+        constants = {"columns": source.columns, "heights": source.heights, "window": window}
         scaled = [(grid, source.scales(grid)) for grid in grids]
-        parts = map_tasks(_integrate, source.table.within(window).split(rows), grids=scaled, **constants)
+        table = source.table.within(window)
+        blocks = table.split(max(rows, table.rows // MAX_TASKS))
+        parts = map_tasks(_integrate, blocks, shared_rank, grids=scaled, **constants)
         sums.append(reduce_tree(_add, parts, fan_in=3))
     scales = [[dict(zip(source.largest, source.scales(grid), strict=True)) for source in sources] for grid in grids]
     return [task(_finalise, *sums, index=at, grid=grid, scales=scales[at]) for at, grid in enumerate(grids)]
@@ -138,14 +141,13 @@ def _message_heights(messages: Columns) -> np.ndarray:
 
 def _integrate(
     table: Table,
+    rank: np.ndarray,
     *,
     columns: tuple[str, ...],
     heights: Callable[[Columns], np.ndarray],
-    store: Store,
     window: Window,
     grids: list[tuple[Grid, np.ndarray]],
 ) -> list[np.ndarray]:
-    rank = store.threads["rank"]
     rows = [grid.rows_of(rank) for grid, _ in grids]
     steps = [np.zeros((grid.shape[0], grid.shape[1] + 1, len(scales)), np.int64) for grid, scales in grids]
     for file, index in table.row_groups(window):

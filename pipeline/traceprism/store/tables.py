@@ -6,6 +6,7 @@ groups by their Parquet statistics. Bounds are minima and maxima, so records out
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,8 +54,8 @@ class Part(NamedTuple):
     last_thread: int
 
     def touches(self, window: Window) -> bool:
-        in_time = self.begin < window.end and self.end >= window.begin
-        return in_time and self.first_thread < window.end_thread and self.last_thread >= window.first_thread
+        in_time = (self.begin < window.end) & (self.end >= window.begin)
+        return in_time & (self.first_thread < window.end_thread) & (self.last_thread >= window.first_thread)
 
 
 def _row_groups(layout: Layout, file: str, metadata: pq.FileMetaData) -> list[Part]:
@@ -144,7 +145,12 @@ class Table:
 
     def within(self, window: Window) -> "Table":
         """The files that can hold rows touching `window`."""
-        return replace(self, parts=tuple(part for part in self.parts if part.touches(window)))
+        return replace(self, parts=tuple(self.parts[at] for at in np.flatnonzero(self._bounds.touches(window))))
+
+    @cached_property
+    def _bounds(self) -> Part:
+        """All parts as one, with arrays for fields: a large store is asked for as many windows as it has files."""
+        return Part("", *np.array([part[1:] for part in self.parts], np.int64).reshape(-1, 5).T)
 
     def split(self, rows: int = 1 << 19) -> list["Table"]:
         """Runs of whole files with about `rows` rows each, one per task; always at least one."""
