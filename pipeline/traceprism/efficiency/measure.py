@@ -11,7 +11,7 @@ from traceprism.arrays import Columns, concat
 from traceprism.bursts.activity import Activity
 from traceprism.efficiency.factors import Usage, factors
 from traceprism.efficiency.kernels import share_out
-from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
+from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
 from traceprism.store.model import IO_KINDS, MPI_KINDS, CallKind, Window, kind_mask
 from traceprism.store.tables import Table
 
@@ -67,7 +67,7 @@ def measure(
     pieces.sort(key=lambda piece: piece.starts[0])
     graph = [_bundle_graph(activity, bundle, calls) for bundle in _bundles(pieces)]
     found = compute(label, reduce_tree(_collect, graph, fan_in=32)) if graph else {}
-    return [_assemble(*found[number], activity.active_threads, number in pooled) for number in range(len(series))]
+    return [_assemble(found[number], activity.active_threads, number in pooled) for number in range(len(series))]
 
 
 def _bundles(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
@@ -85,7 +85,8 @@ def _bundle_graph(activity: Activity, pieces: list[_Piece], calls: bool) -> Dela
     rows = max(_TASK_ROWS, sum(piece.cells for piece in pieces))
     counters, sums = [name for name in _COUNTERS if name in activity.counters], []
     for table, by, counts in [(activity.bursts, "thread", counters), *[(activity.calls, "kind", [])] * calls]:
-        parts = map_tasks(_share_out, table.within(window).split(rows), pieces=pieces, by=by, counts=counts)
+        blocks = table.within(window).split(max(rows, table.rows // MAX_TASKS))
+        parts = map_tasks(_share_out, blocks, pieces=pieces, by=by, counts=counts)
         sums.append(reduce_tree(_add, parts, fan_in=3))
     return task(_finalise, *sums, pieces=pieces, counters=counters)
 
@@ -141,9 +142,8 @@ def _collect(parts: list[Found]) -> Found:
     return whole
 
 
-def _assemble(pieces: list[Columns], useful: np.ndarray, active: np.ndarray, pooled: bool) -> Measured:
-    rows = concat(pieces)
-    useful = useful if pooled else useful[active]
+def _assemble(found: tuple[list[Columns], np.ndarray], active: np.ndarray, pooled: bool) -> Measured:
+    rows, useful = concat(found[0]), found[1] if pooled else found[1][active]
     instructions, cycles = (int(np.nansum(rows[f"useful_{name}"])) or None for name in _COUNTERS)
     return Measured(
         rows | factors(rows, len(active)), Usage(int(rows["runtime_ns"].sum()), useful, instructions, cycles)

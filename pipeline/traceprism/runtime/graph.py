@@ -18,6 +18,8 @@ from traceprism.runtime.progress import step
 
 T = TypeVar("T")
 
+MAX_TASKS = 1024  # for one of many light passes over a table; each task costs the scheduler about 2 ms
+
 
 def task(function: Callable, *inputs: Delayed, **constants: Any) -> Delayed:
     """The lazy call `function(*inputs, **constants)`. Dask neither searches nor hashes the constants."""

@@ -92,7 +92,7 @@ class Workspace:
         try:
             result = build(unfinished)
         except InputError as error:
-            if not isinstance(error, NoSpaceError):
+            if not (isinstance(error, NoSpaceError) and any(unfinished.iterdir())):  # good shards wait for room
                 shutil.rmtree(unfinished, ignore_errors=True)
             raise
         self.withdraw_summary()

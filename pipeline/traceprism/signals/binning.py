@@ -9,7 +9,7 @@ from dask.delayed import Delayed
 
 from traceprism.arrays import Columns
 from traceprism.bursts.activity import Activity
-from traceprism.runtime.graph import map_tasks, reduce_tree, task
+from traceprism.runtime.graph import MAX_TASKS, map_tasks, reduce_tree, task
 from traceprism.signals.kernels import integrate
 from traceprism.store.model import MPI_KINDS, PERTURBING_KINDS, Window, kind_mask
 from traceprism.store.store import MESSAGES, Store
@@ -24,7 +24,6 @@ MEANINGS = {
     "bytes_in_flight": "bytes sent and not yet received",
 }
 _TASK_ROWS = 1 << 20
-MAX_TASKS = 1024  # per table: a wide trace takes several passes, and every task returns a whole grid
 
 
 @dataclass(frozen=True)
