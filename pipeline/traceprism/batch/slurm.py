@@ -66,5 +66,5 @@ def _run(program: str, *arguments: str, text: str = "", check: bool = True) -> s
     except subprocess.TimeoutExpired:
         raise OSError(f"{program}: no answer within {_TIMEOUT_S} s; look at `squeue --me` before a retry") from None
     if check and done.returncode:
-        raise OSError("; ".join(done.stderr.strip().splitlines()) or f"{program} failed")
+        raise OSError("; ".join((done.stderr + done.stdout).strip().splitlines()) or f"{program} failed")
     return done
