@@ -125,11 +125,11 @@ def test_the_scrontab_entry_runs_as_a_job_without_an_environment(slurm, trace, l
     """Debian has no scrontab command, so this submits what it would: the entry's options and its command."""
     add_trace(trace, tmp_path / "traces" / "first.prv")
     settings = traceprism.Settings(site={"setup": [f"export SLURM_CONF={slurm.env['SLURM_CONF']}"]})
-    plan = traceprism.schedule(tmp_path / "traces", tmp_path / "my results", settings, at="3:07", dry_run=True)
+    plan = traceprism.schedule(tmp_path / "traces", tmp_path / "results", settings, at="3:07", dry_run=True)
     Path(plan["path"]).parent.mkdir(parents=True)
     Path(plan["path"]).write_text(plan["script"])
     script = plan["entry"].replace("#SCRON", "#SBATCH").replace("\n7 3 * * * ", "\n")
     (tmp_path / "job").write_text(f"#!/bin/sh\n{script}")
     job = slurm("sbatch", "--parsable", "--export=NIL", f"--chdir={tmp_path}", tmp_path / "job")
     assert slurm.wait(job)["JobState"] == "COMPLETED"
-    assert statuses(tmp_path / "my results") == ["done"]
+    assert statuses(tmp_path / "results") == ["done"]

@@ -36,6 +36,7 @@ def test_ranks_share_only_the_cores_that_they_may_run_on():
         ({}, {}, (8, 16 << 30)),
         ({"SLURM_CPUS_ON_NODE": "8", "SLURM_MEM_PER_NODE": "4096"}, {}, (2, 1 << 30)),
         ({"SLURM_CPUS_PER_TASK": "3", "SLURM_MEM_PER_CPU": "1024"}, {"threads": 1}, (1, 3 << 30)),
+        ({"SLURM_CPUS_PER_TASK": "8", "SLURM_CPUS_ON_NODE": "8"}, {}, (2, 16 << 30)),
         ({"SLURM_MEM_PER_NODE": "0"}, {"memory": "2GiB"}, (8, 2 << 30)),
     ],
 )

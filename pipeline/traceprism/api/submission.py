@@ -84,8 +84,8 @@ def schedule(
     require_output_folder(results)
     if not (clock := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at, re.ASCII)):
         raise InputError(f"{at!r} is not a time of day such as 02:00")
-    if not resubmit and re.search(r"""[#%$'"\\]""", str(results)):
-        raise InputError(f"{results}: a scrontab entry cannot hold # % $ ' \" or \\; rename it, or use --resubmit")
+    if not resubmit and re.search(r"""[\s#%$'"\\]""", str(results)):
+        raise InputError(f"{results}: a scrontab entry cannot hold a space or any of #%$'\"\\; use --resubmit")
     shape = _shape(_parsed(parse_size, size or 0), False, settings, nodes, time or _SWEEP_TIME)
     name, path = f"traceprism-sweep-{hashlib.sha256(bytes(results)).hexdigest()[:8]}", results / PRIVATE / "sweep.sh"
     values = {"name": name, "logs": results, "hour": int(clock[1]), "minute": int(clock[2]), "path": path}

@@ -44,9 +44,10 @@ def count_neighbours(places: Sequence[Place]) -> list[tuple[int, int]]:
 
 
 def threads_and_memory(run: RunSettings, on_node: int, on_cores: int) -> tuple[int, int]:
-    cores = env_number("SLURM_CPUS_PER_TASK") or max(
-        1, min(CPU_COUNT // on_cores, (env_number("SLURM_CPUS_ON_NODE") or CPU_COUNT * on_node) // on_node)
-    )
+    cores = env_number("SLURM_CPUS_PER_TASK") or CPU_COUNT // on_cores
+    if allotted := env_number("SLURM_CPUS_ON_NODE"):  # mpiexec may start more ranks than the job has tasks
+        cores = min(cores, allotted // on_node)
+    cores = max(cores, 1)
     allotted_mib = (env_number("SLURM_MEM_PER_CPU") or 0) * cores or (env_number("SLURM_MEM_PER_NODE") or 0) // on_node
     return run.threads or cores, min(run.memory or allotted_mib << 20 or MEMORY_LIMIT // on_node, MEMORY_LIMIT)
 
