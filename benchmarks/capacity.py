@@ -23,7 +23,7 @@ from traceprism.runtime import cluster
 from traceprism.runtime.placement import current_client
 from traceprism.runtime.progress import listen
 
-MPIEXEC = str(Path(sys.executable).with_name("mpiexec.gforker"))
+MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 GROWTH = [(64, "1GB"), (64, "4GB"), (4096, "1GB"), (4096, "4GB"), (65536, "1GB")]
 MODELS = (125, 250)  # shards
 MODEL_RANKS, MODEL_SHARD = 256, 400_000
@@ -143,6 +143,11 @@ def main() -> None:
         for ranks in (1, 2) * options.repeat:
             seconds, load = timed([MPIEXEC, "-n", ranks, *command], output)
             print(f"{ranks} ranks: {seconds:.1f} s; other load {load:.2f} cores", flush=True)
+        # The machine's own limit: two ranks that each analyse the whole trace alone.
+        apart = ["sh", "-c", 'exec "$@" -o "$0/$PMI_RANK" --set run.launch=local', output, *command]
+        for ranks in (1, 2):
+            seconds, load = timed([MPIEXEC, "-n", ranks, *apart], output)
+            print(f"{ranks} independent runs: {seconds:.1f} s; other load {load:.2f} cores", flush=True)
     else:
         models = [(MODEL_RANKS, shards * MODEL_SHARD, shards) for shards in MODELS]
         cases = models if options.what == "model" else [(*own, 0) for own in GROWTH]

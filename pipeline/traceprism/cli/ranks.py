@@ -3,12 +3,15 @@
 import argparse
 import sys
 from collections.abc import Callable
+from importlib import import_module
 
 from traceprism.errors import InputError
 from traceprism.runtime.launch import Launch
 from traceprism.runtime.placement import leave_cluster, run_collectively
 from traceprism.settings.model import load_settings
 from traceprism.settings.run import RunSettings
+
+_STAGES = ("paraver.ingest", "bursts.derive", "signals.stage", "structure.stage", "clustering.stage", "cuts.cutter")
 
 
 def run_on_ranks(launch: Launch, command: Callable[[], int]) -> int:
@@ -18,6 +21,9 @@ def run_on_ranks(launch: Launch, command: Callable[[], int]) -> int:
     """
     if (run := _run_settings(sys.argv[1:])).launch == "local":
         return command()
+    if "analyze" in sys.argv:
+        for module in _STAGES:  # all ranks at once now, rather than one after another as tasks reach them
+            import_module(f"traceprism.{module}")
     try:
         status = run_collectively(command, run, sys.argv[1:])
         return 0 if launch.rank else status

@@ -58,7 +58,7 @@ class Cluster:
             self._scratch = allocation.make_scratch(self.run)
         except InputError as error:
             card["problem"] = f"{error} (rank {self.launch.rank})"
-        _configure_dask(self.run, self.run.timeout_s(self.launch.size or 1))
+        _configure_dask(self.run, self.launch.size or 1)
         with meet(self.launch, self.run, card, self._answer) as offer:
             if "problem" in offer:
                 if self.launch.rank == 0:
@@ -221,7 +221,8 @@ class _Losses(SchedulerPlugin):
             log.warning("lost the worker at %s; the other %d take over its tasks", worker, len(scheduler.workers))
 
 
-def _configure_dask(run: RunSettings, timeout: float) -> None:
+def _configure_dask(run: RunSettings, ranks: int) -> None:
+    timeout = run.timeout_s(ranks)
     settings = {
         "scheduler.http.routes": [f"distributed.http.{name}" for name in _DASHBOARD_ROUTES if run.dashboard],
         "scheduler.dashboard.bokeh-application.allow_websocket_origin": [
@@ -233,6 +234,13 @@ def _configure_dask(run: RunSettings, timeout: float) -> None:
         "comm.timeouts.connect": f"{timeout}s",
         "worker.memory.pause": False,  # no nanny would end the pause
         "worker.profile.enabled": bool(run.dashboard),
+        # Every core has a task to run, so Dask's polling would come out of theirs.
+        "admin.tick.interval": "1s",
+        "admin.system-monitor.interval": "5s",
+        "worker.memory.monitor-interval": "1s",
+        "scheduler.work-stealing-interval": "200ms",
+        # Workers that hold no task in reserve finish together; only a busy scheduler would keep them waiting.
+        "scheduler.worker-saturation": 1.1 if ranks > BUSY_SCHEDULER_RANKS else 1.0,
         "admin.large-graph-warning-threshold": "1TB",
     }
     dask.config.set({f"distributed.{key}": value for key, value in settings.items()})
