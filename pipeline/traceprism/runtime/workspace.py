@@ -74,7 +74,7 @@ class Workspace:
         `inputs` and the builder's result are JSON values. The builder works in a private folder that replaces the
         old one only when it is complete. A `resumable` builder gets its folder back as an interrupted run left it.
         """
-        basis = after and [after.path.name, after.key]
+        basis = [after.path.name, after.key] if after else None
         key = hashlib.sha256(json.dumps([version("traceprism"), basis, inputs], sort_keys=True).encode()).hexdigest()[
             :24
         ]
