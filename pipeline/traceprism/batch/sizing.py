@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from traceprism.settings.batch import SiteSettings
 
-# Bytes of text per second. They are cautious, for shared file systems: a core of docs/capacity.md does four times this.
+# Bytes of text per second. They are well below what a local disk allows, for shared file systems.
 CORE_RATE = 30e6
 GZIP_STREAM_RATE = 150e6
 GZIP_RATIO = 8

@@ -18,7 +18,7 @@ from traceprism.runtime.progress import step
 
 T = TypeVar("T")
 
-MAX_TASKS = 1024  # for one of many light passes over a table; each task costs the scheduler about 2 ms
+MAX_TASKS = 1024  # for one of many light passes over a table; each task costs the scheduler about 1 ms
 
 
 def task(function: Callable, *inputs: Delayed, **constants: Any) -> Delayed:
