@@ -38,7 +38,7 @@ def test_the_commands_chain(command, tmp_path):
     ("line", "message"),
     [
         ("analyze missing.prv -o out", "missing.prv: No such file"),
-        ("analyze bad.prv -o out", "bad.prv:2: a state record must have 8 fields"),
+        ("analyze bad.prv -o out", "bad.prv:2: a state must have 8 fields"),
         ("analyze . -o out", "not a regular file"),
         ("analyze bad.prv -o out --set clustering.esp=1", "'clustering.eps'"),
         ("export . -o x.prv", "holds no finished store"),

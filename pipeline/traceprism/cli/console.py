@@ -29,17 +29,13 @@ def _handled(handler: logging.Handler, level: int) -> Iterator[None]:
 
 @contextmanager
 def _lines(verbose: bool) -> Iterator[None]:
-    shown, shown_at = "", 0.0
+    shown_at = time.monotonic()
 
     def report(step: str, done: int, total: int) -> None:
-        nonlocal shown, shown_at
-        if step != shown:
-            log.info("%s", step)
-        elif time.monotonic() - shown_at >= _LOG_EVERY_S:
-            log.info("%s: %d of %d tasks", step, done, total)
-        else:
-            return
-        shown, shown_at = step, time.monotonic()
+        nonlocal shown_at
+        if done == total or time.monotonic() - shown_at >= _LOG_EVERY_S:
+            log.info("%s: %s", step, "done" if done == total else f"{done} of {total} tasks")
+            shown_at = time.monotonic()
 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))

@@ -82,7 +82,7 @@ def _unusual_number(text: np.ndarray, at: np.uint64) -> tuple[np.int64, np.uint6
     start, value, notes = at, U(0), 0
     while 48 <= text[at] <= 57:
         digit = U(text[at] - 48)
-        notes |= TOO_LARGE * (value > (U(0xFFFFFFFFFFFFFFFF) - digit) // U(10))
+        notes |= TOO_LARGE if value > (U(0xFFFFFFFFFFFFFFFF) - digit) // U(10) else 0
         value, at = value * U(10) + digit, at + U(1)
     notes |= NOT_A_NUMBER * (at == start)
     if negative and value:
@@ -117,7 +117,7 @@ def _field(text: np.ndarray, at: np.uint64, often_long: bool) -> tuple[np.int64,
 @tight_kernel
 def _time(text: np.ndarray, at: np.uint64, unit_ns: int, limit: int) -> tuple[np.int64, np.uint64, int]:
     value, at, notes = _field(text, at, True)
-    return value * unit_ns, at, notes | BAD_TIME * (U(value) > U(limit))
+    return value * unit_ns, at, notes | (BAD_TIME if U(value) > U(limit) else 0)
 
 
 @tight_kernel
@@ -227,7 +227,7 @@ def _parse(text: np.ndarray, unit_ns: int, firsts: tuple, outputs: tuple) -> tup
         notes = (
             notes & ~(NEGATIVE | HUGE)
             | OUT_OF_RANGE * (notes & HUGE != 0)
-            | TOO_LONG * (at - line > U(MAX_RECORD_LINE))
+            | (TOO_LONG if at - line > U(MAX_RECORD_LINE) else 0)
         )
         at += one
 

@@ -20,13 +20,13 @@ def compute_on(client: Client, graph: Any, advance: Callable[[int, int], None]) 
         with suppress(OSError, CancelledError):  # the graph's own failure says it better
             while not ended.wait(_PROGRESS_EVERY_S):
                 if (counts := client.run_on_scheduler(_count_tasks))[1] and not ended.is_set():
-                    advance(*counts)
+                    advance(min(counts[0], counts[1] - 1), counts[1])
 
     ended = threading.Event()
     advance(0, 1)
     threading.Thread(target=report, daemon=True).start()
     try:
-        return dask.compute(graph, scheduler=client.get, optimize_graph=False)[0]
+        result = dask.compute(graph, scheduler=client.get, optimize_graph=False)[0]
     except KilledWorker as error:
         raise ClusterError(
             f"{error.allowed_failures + 1} workers died in the task {error.task}, most likely for lack of memory; "
@@ -36,6 +36,8 @@ def compute_on(client: Client, graph: Any, advance: Callable[[int, int], None]) 
         raise ClusterError("the scheduler or all of its workers were lost; the same command resumes the run") from None
     finally:
         ended.set()
+    advance(1, 1)
+    return result
 
 
 def _count_tasks(dask_scheduler: Scheduler) -> tuple[int, int]:

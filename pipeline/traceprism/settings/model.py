@@ -88,7 +88,7 @@ def _read_toml(path: Path) -> dict[str, tuple[str, Any]]:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValueError as error:
         raise InputError(f"{path}: not valid UTF-8 TOML: {error}") from None
-    flat = {}
+    flat: dict[str, tuple[str, Any]] = {}
     for name, section in document.items():
         entries = {f"{name}.{key}": section[key] for key in section} if isinstance(section, dict) else {name: section}
         flat |= {key: (str(path), value) for key, value in entries.items()}

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from dask.delayed import Delayed
 
-from traceprism.arrays import length, take
+from traceprism.arrays import Columns, concat, length, take
 from traceprism.bursts.activity import Activity
-from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
+from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
 from traceprism.settings.model import StructureSettings
 from traceprism.signals.binning import Grid, signal_graph
 from traceprism.store.model import PERTURBING_KINDS, Window, kind_mask
@@ -71,11 +72,18 @@ def _read_threads(
         table = activity.calls if by_calls else activity.bursts
         whole = Window(span.begin, span.end + 1, thread, thread + 1)
         windows = _windows(table, whole, int(totals[table.layout.name][thread]))
-        jobs = [(table.within(window), window) for window in windows]
         constants = {"min_time": MIN_SHARE * (span.end - span.begin) / len(windows), "marked": marked}
-        trees = map_tasks(_window_loops, jobs, run_end=span.end, min_iterations=settings.min_iterations, **constants)
+        constants |= {"run_end": span.end, "min_iterations": settings.min_iterations}
+        trees = [task(_window_loops, _thread_rows(table, window), window=window, **constants) for window in windows]
         graph.append(reduce_tree(join_trees, trees, marked=marked))
     return compute("loops", graph) if graph else []
+
+
+def _thread_rows(table: Table, window: Window) -> Delayed:
+    """Read in parallel: one thread's rows are few, but in a wide run they lie in every file."""
+    names = ["begin_ns", "end_ns", *["site", "kind"] * ("site" in table.layout.columns)]
+    blocks = table.within(window).split(max(1 << 22, table.rows // MAX_TASKS))
+    return reduce_tree(concat, map_tasks(Table.read, blocks, names=names, window=window), fan_in=32)
 
 
 def _windows(table: Table, whole: Window, tokens: int) -> list[Window]:
@@ -101,11 +109,9 @@ def _count_tokens(table: Table, *, window: Window, edges: np.ndarray) -> np.ndar
 
 
 def _window_loops(
-    job: tuple[Table, Window], *, run_end: int, min_time: float, min_iterations: int, marked: Loop | None
+    rows: Columns, *, window: Window, run_end: int, min_time: float, min_iterations: int, marked: Loop | None
 ) -> list[Loop]:
-    table, window = job
-    by_calls = "site" in table.layout.columns
-    rows = table.read(["begin_ns", "end_ns", *["site", "kind"] * by_calls], window)
+    by_calls = "site" in rows
     order = np.argsort(rows["begin_ns"], kind="stable")
     if (np.diff(rows["begin_ns"][order]) == 0).any():  # calls entered together: outermost first, however stored
         order = np.lexsort((rows["site"], -rows["end_ns"], rows["begin_ns"]))
