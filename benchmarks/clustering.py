@@ -120,6 +120,7 @@ def cluster_stage(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
 
 def time_bursts(parent: Path, count: int, ranks: int) -> None:
     for bursts in (min(count, 10_000), count):  # the first fills Numba's cache
+        parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=parent) as folder:
             in_new_process(write_bursts, Path(folder), bursts, ranks)
             for settings in ({}, {"eps": EPS, "min_points": MIN_POINTS}):
