@@ -8,9 +8,9 @@ from typing import Any
 
 from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
+from traceprism.api.sources import open_trace, store_stage
 from traceprism.bursts.index import read_index
 from traceprism.errors import InputError
-from traceprism.paraver.source import open_source
 from traceprism.runtime.placement import collective
 from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace, write_json
 from traceprism.settings.model import Settings
@@ -23,10 +23,9 @@ _PROFILE_ROWS = 50
 @collective
 def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
     """Read a .prv or .prv.gz into the Parquet store under `output`. Returns what the trace holds."""
-    settings, source = settings or Settings(), open_source(Path(trace))
-    source.header()  # a file of another kind is refused before a folder is made
+    settings, source = settings or Settings(), open_trace(Path(trace))
     with open_workspace(Path(output)) as workspace:
-        return describe_trace(read_manifest(stages.store_stage(workspace, source, settings, derived=False).path))
+        return describe_trace(read_manifest(store_stage(workspace, source, settings, derived=False).path))
 
 
 @collective
@@ -40,13 +39,9 @@ def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | 
 
     settings, folder = settings or Settings(), Path(output)
     stage_inputs(settings.clustering)  # a bad XML is refused before any long work
-    source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_source(Path(trace))
-    if source:
-        source.header()
+    source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_trace(Path(trace))
     with open_workspace(folder, existing=not source) as workspace:
-        store = (
-            stages.store_stage(workspace, source, settings, derived=True) if source else stages.stored_stage(workspace)
-        )
+        store = store_stage(workspace, source, settings, derived=True) if source else stages.stored_stage(workspace)
         return _analyze_store(workspace, store, settings)
 
 

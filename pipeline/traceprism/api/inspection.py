@@ -13,7 +13,7 @@ from traceprism.store.manifest import Manifest, read_manifest
 
 
 def describe_trace(manifest: Manifest) -> dict[str, Any]:
-    names = "format", "name", "text_bytes", "ranks", "threads", "begin_ns", "end_ns"
+    names = "format", "name", "text_bytes", "ranks", "threads", "begin_ns", "end_ns", "salvaged"
     records = {kind: manifest.records[kind] for kind in ("states", "events", "messages")}
     counters = [counter.column for counter in manifest.counters]
     extra = {"records": records, "other_records": manifest.records["other"], "counters": counters}

@@ -6,35 +6,11 @@ from typing import Any
 
 from traceprism.api.layout import BURSTS, CLUSTERS, SIGNALS, STORE, STRUCTURE, TRIMMED
 from traceprism.errors import InputError
-from traceprism.paraver.source import Source
-from traceprism.runtime.workspace import Stage, Workspace, replacing, require_space
+from traceprism.runtime.workspace import Stage, Workspace, replacing
 from traceprism.settings.model import Settings
 from traceprism.store.store import Store
 
 # Each stage imports its own code, so that a command loads only what it runs.
-
-_GZIP_RATIO = 8  # text per byte of gzip, usually less
-_STORE_SHARE, _DERIVED_SHARE = 0.2, 0.15  # of the text
-
-
-def store_stage(workspace: Workspace, source: Source, settings: Settings, *, derived: bool) -> Stage:
-    """The store of `source`. A folder belongs to one trace: the same file, or the same content elsewhere."""
-    from traceprism.paraver.ingest import write_store
-
-    origin = {"path": str(source.path.resolve()), "content": source.content_id()}
-    if (present := workspace.finished(STORE)) and not present.result.items() & origin.items():
-        raise InputError(
-            f"{workspace.path}: holds the results of another trace ({present.result['path']}); choose a new folder"
-        )
-    workspace.require_outside_stages(source.path)
-
-    def build(folder: Path) -> dict[str, str]:
-        text = source.size * (_GZIP_RATIO if source.compressed else 1)
-        require_space(folder, int(text * (_STORE_SHARE + _DERIVED_SHARE * derived)))
-        write_store(source, folder, settings.ingest.shard_size)
-        return origin
-
-    return workspace.stage(STORE, None, [source.fingerprint(), settings.ingest.model_dump()], build, resumable=True)
 
 
 def stored_stage(workspace: Workspace) -> Stage:

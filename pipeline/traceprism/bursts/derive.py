@@ -157,7 +157,7 @@ def _finish(stretch: _Stretch, *, store: Store, vocabulary: Vocabulary, folder: 
     writer.write(run.threads | {"has_state": run.threads["has_state"] > 0})
     found = index.ActivityIndex(
         counter_totals={name: run.totals.get(("counter", name)) for name in vocabulary.counters},
-        set_aside={"backward_states": store.manifest.backward_states} | {key: run.totals[key] for key in _SET_ASIDE},
+        set_aside=store.manifest.faults | {key: run.totals[key] for key in _SET_ASIDE},
         sites=[
             replace(_site(site, origin, store), calls=run.site_calls[site], total_ns=run.site_ns[site])
             for site, origin in sorted(run.sites.items())

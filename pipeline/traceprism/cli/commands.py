@@ -16,22 +16,31 @@ from traceprism.units import format_duration, format_size
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Trace = Annotated[Path, Argument(metavar="TRACE", help="A .prv or .prv.gz file.", readable=False)]
+Trace = Annotated[
+    Path, Argument(metavar="TRACE", help="A .prv or .prv.gz file, or an OTF2 anchor or its folder.", readable=False)
+]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder written by ingest or analyze.")]
 OutputFolder = Annotated[
     Path, Option("--output", "-o", metavar="DIR", help="A new or empty folder, or this trace's own.")
 ]
-OutputTrace = Annotated[Path, Option("--output", "-o", metavar="OUT.prv", help="The trace to write: .prv or .prv.gz.")]
+OutputTrace = Annotated[
+    Path, Option("--output", "-o", metavar="OUT.prv", help="A .prv, .prv.gz, .otf2 or .json (for Perfetto).")
+]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting; may be repeated.")
 ]
+Salvage = Annotated[bool, Option("--salvage", help="Read what can be read of a damaged trace; results say so.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log the time of every step.")]
 
 
 def _show(lines: Iterable[str]) -> None:
     print("\n".join(lines))
+
+
+def _with_salvage(overrides: list[str] | None, salvage: bool) -> list[str]:
+    return [*(overrides or ()), *["ingest.salvage=true"] * salvage]
 
 
 def _show_version(asked: bool) -> None:
@@ -51,11 +60,12 @@ def analyze(
     output: OutputFolder,
     config: Config = None,
     overrides: Overrides = None,
+    salvage: Salvage = False,
     quiet: Quiet = False,
     verbose: Verbose = False,
 ) -> None:
     """Find a trace's loops, clusters and efficiency, and cut it."""
-    settings = traceprism.load_settings(config, overrides or ())
+    settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
     with show_progress(quiet=quiet, verbose=verbose):
         summary = traceprism.analyze(trace, output, settings)
     _show(text.summary_lines(summary, str(output)))
@@ -67,11 +77,12 @@ def ingest(
     output: OutputFolder,
     config: Config = None,
     overrides: Overrides = None,
+    salvage: Salvage = False,
     quiet: Quiet = False,
     verbose: Verbose = False,
 ) -> None:
     """Read a trace into a Parquet store, and nothing more."""
-    settings = traceprism.load_settings(config, overrides or ())
+    settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
     with show_progress(quiet=quiet, verbose=verbose):
         held = traceprism.ingest(trace, output, settings)
     _show(text.trace_lines(held))

@@ -13,6 +13,7 @@ TRACING = 40000012
 COUNTER_SET = 41999999
 INSTRUCTIONS, CYCLES = 42000050, 42000059
 MPI_P2P, MPI_COLLECTIVE, MPI_OTHER = 50000001, 50000002, 50000003
+COMMUNICATOR = 50100004
 USER_FUNCTION = 60000019
 CALLER, CALLER_LINE = 70000000, 80000000  # plus the depth, from 1
 MAX_COUNTERS = 256
@@ -93,6 +94,8 @@ def _role(event_type: int) -> tuple[Role, int]:
         return Role.NESTED_CALL, CallKind.FUNCTION
     if event_type == COUNTER_SET:
         return Role.COUNTER_SET, 0
+    if event_type == COMMUNICATOR:
+        return Role.COMMUNICATOR, 0
     if CALLER < event_type < CALLER + 100:
         return Role.CALLER, 0
     if CALLER_LINE < event_type < CALLER_LINE + 100 or event_type in _FUNCTION_LINES:

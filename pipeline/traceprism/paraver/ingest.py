@@ -47,7 +47,7 @@ class _Shards:
     unterminated: bool
 
 
-def write_store(source: Source, root: Path, shard_size: int | None = None) -> None:
+def write_store(source: Source, root: Path, shard_size: int | None = None, *, salvage: bool = False) -> None:
     """Fill the folder `root`. Shards that an interrupted run finished there are kept."""
     header = source.header()
     (root / _DONE).mkdir(exist_ok=True)
@@ -208,7 +208,7 @@ def _finish(source: Source, header: Header, root: Path, shards: _Shards) -> None
         end_ns=max((part.end for part in states), default=None),
         records={name: sum(part.rows for part in _parts(shards, layout)) for name, layout in named.items()},
         message_bytes=shards.message_bytes,
-        backward_states=shards.backward_states,
+        faults={"backward_states": shards.backward_states},
         event_types=event_types,
         state_types=extrae.describe_states(shards.states, event_types, labels),
         parts=shards.parts,

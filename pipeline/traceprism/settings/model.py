@@ -19,6 +19,7 @@ S = TypeVar("S", bound=Section)
 
 class IngestSettings(Section):
     shard_size: Size | None = Field(None, ge=64, description="Text per task; unset, chosen from the trace's size")
+    salvage: bool = Field(False, description="Analyse the readable part of a damaged trace, and mark it as partial")
 
 
 class SignalSettings(Section):

@@ -23,10 +23,11 @@ class Manifest:
     end_ns: int | None
     records: dict[str, int]
     message_bytes: int
-    backward_states: int
+    faults: dict[str, int]  # counts of what the reader found wrong and could work around, by kind
     event_types: list[EventType]
     state_types: list[StateType]
     parts: dict[str, list[Any]]  # per table, the fields of each Part
+    salvaged: str | None = None  # where and how the trace is damaged, if only its readable part is here
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

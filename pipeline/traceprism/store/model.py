@@ -44,6 +44,8 @@ class Role(IntEnum):
     NESTED_CALL = 4  # non-zero enters a call within the previous one, zero leaves the innermost
     CALLER = 5  # a function on the stack of the call entered at this time
     CALLER_LINE = 6  # a source line on that stack
+    COMMUNICATOR = 7  # of the collective entered at this time: a positive number that all its members share
+    METRIC = 8  # a sample of a sensor or of a running total
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class EventType:
     role: int = Role.NONE
     kind: int = 0  # the CallKind of a call
     column: str | None = None  # a counter's column among the bursts; `instructions` and `cycles` are canonical
+    unit: str | None = None  # a metric's, if the trace declares it
+    floating: bool = False  # a metric whose values are the bit patterns of float64
 
 
 @dataclass(frozen=True)

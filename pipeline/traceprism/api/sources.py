@@ -1,0 +1,39 @@
+"""Opening a trace, and reading it into the store."""
+
+from pathlib import Path
+
+from traceprism.api.layout import STORE
+from traceprism.errors import InputError
+from traceprism.paraver.source import Source, open_source
+from traceprism.runtime.workspace import Stage, Workspace, require_space
+from traceprism.settings.model import Settings
+
+_GZIP_RATIO = 8  # text per byte of gzip, usually less
+_STORE_SHARE, _DERIVED_SHARE = 0.2, 0.15  # of the text
+
+
+def open_trace(path: Path) -> Source:
+    """A file of another kind is refused here, before any folder is made."""
+    source = open_source(path)
+    source.header()
+    return source
+
+
+def store_stage(workspace: Workspace, source: Source, settings: Settings, *, derived: bool) -> Stage:
+    """The store of `source`. A folder belongs to one trace: the same file, or the same content elsewhere."""
+    from traceprism.paraver.ingest import write_store
+
+    origin = {"path": str(source.path.resolve()), "content": source.content_id()}
+    if (present := workspace.finished(STORE)) and not present.result.items() & origin.items():
+        raise InputError(
+            f"{workspace.path}: holds the results of another trace ({present.result['path']}); choose a new folder"
+        )
+    workspace.require_outside_stages(source.path)
+
+    def build(folder: Path) -> dict[str, str]:
+        text = source.size * (_GZIP_RATIO if source.compressed else 1)
+        require_space(folder, int(text * (_STORE_SHARE + _DERIVED_SHARE * derived)))
+        write_store(source, folder, settings.ingest.shard_size, salvage=settings.ingest.salvage)
+        return origin
+
+    return workspace.stage(STORE, None, [source.fingerprint(), settings.ingest.model_dump()], build, resumable=True)
