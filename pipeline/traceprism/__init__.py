@@ -8,6 +8,8 @@ from traceprism.errors import InputError
 if TYPE_CHECKING:
     from traceprism.api.analysis import analyze, cluster, ingest
     from traceprism.api.inspection import info
+    from traceprism.api.result import Result, open_result
+    from traceprism.api.result_records import Records
     from traceprism.api.submission import schedule, submit
     from traceprism.api.sweeping import sweep
     from traceprism.api.writing import export, synthesize, trim
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Records",
+    "Result",
     "Settings",
     "alone",
     "analyze",
@@ -25,6 +29,7 @@ __all__ = [
     "info",
     "ingest",
     "load_settings",
+    "open_result",
     "schedule",
     "submit",
     "sweep",
@@ -36,12 +41,18 @@ __all__ = [
 _MODULES = {
     "api.analysis": ("analyze", "cluster", "ingest"),
     "api.inspection": ("info",),
+    "api.result": ("Result", "open_result"),
+    "api.result_records": ("Records",),
     "api.submission": ("schedule", "submit"),
     "api.sweeping": ("sweep",),
     "api.writing": ("export", "synthesize", "trim"),
     "runtime.placement": ("alone", "collective"),
     "settings.model": ("Settings", "load_settings"),
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

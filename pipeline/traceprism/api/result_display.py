@@ -1,0 +1,86 @@
+"""A result and its tables in a notebook. Every text passes through `_tag`, which escapes it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+from traceprism.units import format_duration
+
+_ROWS = 8
+_FACTORS = {
+    "parallel_efficiency": "parallel",
+    "load_balance": "load balance",
+    "communication_efficiency": "communication",
+    "serialization_efficiency": "serialisation",
+    "transfer_efficiency": "transfer",
+}
+
+
+def _tag(name: str, text: Any) -> str:
+    return f"<{name}>{'' if text is None else escape(str(text))}</{name}>"
+
+
+def _page(parts: Iterable[str]) -> str:
+    """The classes keep Jupyter from reading a label's dollar signs as TeX."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _table(caption: str, heads: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    head = "".join(_tag("th", name) for name in heads)
+    body = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
+    return f"{_tag('h4', caption)}<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _first(title: str, heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    if not rows:
+        return _tag("h4", f"{title}: none")
+    return _table(title + f": the first {_ROWS} of {len(rows)}" * (len(rows) > _ROWS), heads, rows[:_ROWS])
+
+
+def _share(value: float | None) -> str:
+    return "not measured" if value is None else format(value, ".1%")
+
+
+def headline(summary: Mapping[str, Any]) -> str:
+    trace, loops = summary["trace"], len(summary["regions"])
+    return (
+        f"{trace['ranks']:,} rank{'s' * (trace['ranks'] != 1)}, "
+        f"{format_duration(trace['end_ns'] - trace['begin_ns'])}, {loops or 'no'} loop{'s' * (loops > 1)}, "
+        f"parallel efficiency {_share(summary['efficiency']['parallel_efficiency'])}"
+        + ", partial"
+        * bool(trace["salvaged"])
+    )
+
+
+def html_summary(summary: Mapping[str, Any], folder: str) -> str:
+    trace = summary["trace"]
+    findings = [(own["severity"], own["title"], _share(own["share"])) for own in summary.get("findings", ())]
+    loops = [
+        (
+            *(own[name] for name in ("id", "parent", "iterations")),
+            format_duration(own["period_ns"]),
+            _share(own["efficiency"]["parallel_efficiency"]),
+            f"{own['confidence']:.2f}",
+        )
+        for own in summary["regions"]
+    ]
+    clusters = [
+        (own["id"], own["bursts"], _share(own["time_share"]), format_duration(own["mean_duration_ns"]))
+        for own in summary["clustering"]["clusters"]
+    ]
+    parts = [
+        _tag("h3", f"{trace['name']}: {headline(summary)}"),
+        _tag("p", f"The trace is damaged, so these results are partial: {trace['salvaged']}") * bool(trace["salvaged"]),
+        _first("Findings", ("severity", "finding", "of the run time"), findings),
+        _table("Efficiency", _FACTORS.values(), [[_share(summary["efficiency"][name]) for name in _FACTORS]]),
+        _first("Loops", ("id", "within", "iterations", "period", "efficiency", "confidence"), loops),
+        _first("Clusters", ("id", "bursts", "time", "mean burst"), clusters),
+        _tag("p", f"The report and the other results are in {folder}"),
+    ]
+    return _page(parts)
+
+
+def html_preview(name: str, columns: Sequence[str], rows: Sequence[dict[str, Any]], *, more: bool) -> str:
+    caption = f"{name}: the first {len(rows)} rows as stored" if more else f"{name}: {len(rows)} in all"
+    cells = [[format(cell, ".4g") if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
+    return _page([_table(caption, columns, cells)])
