@@ -1,6 +1,7 @@
 """A sweep's record of runs, as one Parquet file, and the regressions among them."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -43,7 +44,7 @@ def write_catalogue(folder: Path, runs: list[Run]) -> None:
         pq.write_table(pa.Table.from_pylist(runs, SCHEMA), file)
 
 
-def figures(summary: dict[str, Any]) -> Run:
+def figures(summary: Mapping[str, Any]) -> Run:
     """The columns that come from a run's summary. The loop is the one that takes the most time."""
     loop: dict[str, Any] = max(summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default={})
     return (

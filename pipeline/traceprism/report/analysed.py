@@ -1,0 +1,88 @@
+"""An analysed run, as the sections of its report see it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import zarr
+
+from traceprism.api.layout import BURSTS, SIGNALS, STORE
+from traceprism.arrays import Columns
+from traceprism.bursts.activity import Activity
+from traceprism.report.parts import Fields, duration
+from traceprism.report.plots import TimeUnit
+from traceprism.store.model import EVERYTHING, Window
+from traceprism.store.store import Store
+from traceprism.structure import iterations
+
+
+def repeats(loop: Fields) -> str:
+    return f"{loop['iterations']:,} \N{MULTIPLICATION SIGN} {duration(loop['period_ns'])}"
+
+
+@dataclass(frozen=True)
+class Analysed:
+    folder: Path
+    summary: Fields
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.folder / STORE)
+
+    @cached_property
+    def activity(self) -> Activity:
+        return Activity(self.folder / BURSTS)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.summary["trace"]["begin_ns"], self.summary["trace"]["end_ns"]
+
+    @property
+    def runtime_ns(self) -> int:
+        return self.span[1] - self.span[0]
+
+    @property
+    def thread_time_ns(self) -> int:
+        return self.runtime_ns * len(self.activity.active_threads)
+
+    @property
+    def unit(self) -> TimeUnit:
+        return TimeUnit.fitting(self.span[1])
+
+    @cached_property
+    def threads_per_rank(self) -> np.ndarray:
+        """Those that have a state."""
+        ranks = self.store.threads["rank"][self.activity.active_threads]
+        return np.bincount(ranks, minlength=self.summary["trace"]["ranks"])
+
+    @cached_property
+    def loops(self) -> list[Fields]:
+        """By falling time, those at the top first: the first is the main loop."""
+        return sorted(self.summary["regions"], key=lambda own: (self.depth(own) > 0, -own["efficiency"]["runtime_ns"]))
+
+    def depth(self, loop: Fields) -> int:
+        parent = next((own for own in self.summary["regions"] if own["id"] == loop["parent"]), None)
+        return 1 + self.depth(parent) if parent else 0
+
+    def share(self, loop: Fields) -> float:
+        return loop["efficiency"]["runtime_ns"] / self.runtime_ns
+
+    @property
+    def main_cut(self) -> Fields | None:
+        return next((cut for cut in self.summary["trimmed"] if cut["region"] == self.loops[0]["id"]), None)
+
+    def time_holding(self, bursts: int) -> int:
+        """How long a stretch with this many bursts lasts, on average."""
+        return max(1, self.runtime_ns * bursts // max(self.activity.bursts.rows, 1))
+
+    def signal(self, name: str) -> zarr.Array:
+        return zarr.open_array(self.folder / SIGNALS / name, mode="r", zarr_format=3)
+
+    def iterations(self, loop: Fields, names: list[str], window: Window = EVERYTHING) -> Columns:
+        return iterations.read_iterations(self.folder / iterations.FILE, names, region=loop["id"], window=window)
+
+    def boundaries(self, begin: int, end: int) -> np.ndarray:
+        """Where the main loop's iterations begin and end within a short stretch."""
+        edges = np.union1d(*self.iterations(self.loops[0], ["begin_ns", "end_ns"], Window(begin, end)).values())
+        return edges[(edges >= begin) & (edges <= end)]

@@ -1,0 +1,76 @@
+// Draws each figure when it nears the window, switches its views and saves it.
+"use strict";
+
+const figures = JSON.parse(document.getElementById("figures").textContent);
+const chosen = {};
+const config = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
+const MISSING = 255;
+const plotOf = (name) => document.getElementById(`figure-${name}`);
+
+// A trace with `meta.levels` holds more time bins than there are pixels. This gives the means that fit `range`.
+function rebin(trace, range, pixels) {
+  const { levels, step, begin, width, bins, pixelsPerBin } = trace.meta;
+  const bytes = atob(levels);
+  const clamp = (bin) => Math.min(Math.max(bin, 0), bins);
+  const first = Math.min(clamp(Math.floor((range[0] - begin) / width)), bins - 1);
+  const end = Math.max(clamp(Math.ceil((range[1] - begin) / width)), first + 1);
+  const size = Math.ceil(((end - first) * pixelsPerBin) / pixels);
+  const rows = [];
+  for (let offset = 0; offset < bytes.length; offset += bins) {
+    const row = [];
+    for (let bin = first; bin < end; bin += size) {
+      let sum = 0, count = 0;
+      for (let at = bin; at < Math.min(bin + size, bins); at++) {
+        const level = bytes.charCodeAt(offset + at);
+        if (level !== MISSING) { sum += level; count++; }
+      }
+      row.push(count ? (step * sum) / count : null);
+    }
+    rows.push(row);
+  }
+  const values = trace.type === "heatmap" ? { z: rows } : { y: rows[0] };
+  return { ...trace, ...values, x0: begin + (first + size / 2) * width, dx: size * width };
+}
+
+const fitted = (data, range, pixels) => data.map((trace) => (trace.meta?.levels ? rebin(trace, range, pixels) : trace));
+
+async function draw(name) {
+  const plot = plotOf(name);
+  const { data, layout } = structuredClone(figures[name][chosen[name] ?? 0]);
+  const pixels = () => Math.max(plot.clientWidth - 160, 200);
+  await Plotly.newPlot(plot, fitted(data, layout.xaxis.range, pixels()), layout, config);
+  if (data.some((trace) => trace.meta?.levels)) {
+    plot.on("plotly_relayout", () => Plotly.react(plot, fitted(plot.data, plot.layout.xaxis.range, pixels()), plot.layout, config));
+  }
+  plot.dataset.drawn = chosen[name] ?? 0;
+}
+
+// A table's picture has no place on the page: it is drawn only to be saved.
+async function save(name, format) {
+  const plot = plotOf(name);
+  if (plot && !plot.dataset.drawn) await draw(name);
+  const { height, width = plot.clientWidth } = figures[name][chosen[name] ?? 0].layout;
+  const scale = format === "png" ? 3 : 1;
+  const link = document.createElement("a");
+  link.href = await Plotly.toImage(plot ?? figures[name][0], { format, width, height, scale });
+  link.download = `${name}.${format}`;
+  link.click();
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-figure] > button")) return;
+  const group = target.parentElement, name = group.dataset.figure;
+  if (group.matches(".save")) return save(name, target.value);
+  for (const button of group.children) button.setAttribute("aria-pressed", button === target);
+  chosen[name] = Number(target.value);
+  draw(name);
+});
+
+const watcher = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    watcher.unobserve(target);
+    setTimeout(() => draw(target.dataset.figure));
+  }
+}, { rootMargin: "300px" });
+document.querySelectorAll(".plot").forEach((plot) => watcher.observe(plot));
+addEventListener("beforeprint", () => document.querySelectorAll(".plot:not([data-drawn])").forEach((plot) => draw(plot.dataset.figure)));

@@ -1,0 +1,226 @@
+"""The kinds of computation: their scatter, their table, and the representative iterations coloured by them."""
+
+import numpy as np
+
+from traceprism.api.layout import CLUSTERS
+from traceprism.arrays import Columns, concat, length, take
+from traceprism.clustering.labels import NOISE, label_table, read_examples
+from traceprism.report import plots
+from traceprism.report.analysed import Analysed
+from traceprism.report.parts import (
+    MISSING,
+    Absent,
+    Block,
+    Cell,
+    Fields,
+    Figure,
+    Row,
+    Spec,
+    Table,
+    Text,
+    counted,
+    duration,
+    number,
+    percent,
+    share_cell,
+    words,
+)
+from traceprism.store.model import Window
+
+_LISTED, _POINTS = 64, 500  # clusters in the table; bursts of each colour in the scatter
+_THREADS, _BARS, _READ = 32, 3000, 1 << 19  # threads and bursts drawn in the window, and bursts read for it
+_OTHERS, _UNCLUSTERED = len(plots.COLOURS) + 1, 0
+
+
+def clusters(run: Analysed) -> list[Block]:
+    clustering = run.summary["clustering"]
+    if not clustering["clusters"]:
+        bursts = counted(clustering["bursts"]["total"], "burst")
+        return [Absent(f"No cluster was found among the trace's {bursts}."), *_window(run)]
+    features = " and ".join(name.replace("_", " ").replace("ipc", "IPC") for name in clustering["features"])
+    text = (
+        f"A burst is a stretch of computation between two calls. The {clustering['bursts']['total']:,} bursts were "
+        f"grouped by {features} into {counted(clustering['cluster_count'], 'cluster')}, leaving "
+        f"{percent(clustering['noise_time_share'])} of the time as noise."
+    )
+    if (score := clustering["spmd_score"]) is not None:
+        text += f" The SPMD score is {score:.2f}, where 1 means that all ranks run the same sequence of clusters."
+    return [Text(text), _table(clustering["clusters"][:_LISTED]), _scatter(run), *_window(run)]
+
+
+def colour(cluster: int) -> str:
+    return plots.GREY if cluster == _UNCLUSTERED else plots.COLOURS[cluster - 1] if cluster < _OTHERS else plots.SOFT
+
+
+def _groups(labels: np.ndarray) -> list[tuple[int, str, np.ndarray]]:
+    """Each colour's cluster, name and rows. Only the largest clusters have a colour of their own."""
+    group = (labels - NOISE).clip(_UNCLUSTERED, _OTHERS)
+    names = {own: f"Cluster {own}" for own in range(1, _OTHERS)} | {_OTHERS: "Smaller clusters", _UNCLUSTERED: "Noise"}
+    return [(own, name, rows) for own, name in names.items() if len(rows := np.flatnonzero(group == own))]
+
+
+def _table(listed: list[Fields]) -> Table:
+    has_ipc = any(cluster["ipc"] for cluster in listed)
+    rows: list[Row] = [
+        [
+            Cell(str(cluster["id"]), colour=colour(cluster["id"])),
+            share_cell(cluster["time_share"]),
+            f"{cluster['bursts']:,}",
+            duration(cluster["mean_duration_ns"]),
+            *[number(cluster["ipc"], ".2f")] * has_ipc,
+            percent(cluster["imbalance"]["load_balance"], 0),
+            _trend(cluster["trend"]),
+            _place(cluster),
+        ]
+        for cluster in listed
+    ]
+    heads = ["Cluster", ">Share of time", ">Bursts", ">Mean length", *[">IPC"] * has_ipc, ">Balance", ">Trend"]
+    caption = (
+        "Balance is the ranks' mean time in the cluster over the greatest. Trend is the change in its time per "
+        "iteration from the main loop's start to its end."
+    )
+    return Table("Clusters by time", [*heads, "Runs between"], rows, caption, shown=len(plots.COLOURS))
+
+
+def _trend(trend: Fields | None) -> str:
+    return MISSING if not trend else "steady" if trend["direction"] == "steady" else f"{trend['change']:+.0%}"
+
+
+def _place(cluster: Fields) -> Cell:
+    ends = [cluster["locations"][0][end] or {} for end in ("from", "to")] if cluster["locations"] else []
+    if not any(ends):
+        return Cell(MISSING)
+    details = [" → ".join(dict.fromkeys(end["location"] for end in ends if end.get("location")))]
+    details += [
+        f"{driver['counter']} {driver['direction']} with {axis['rising']}"
+        for axis in cluster["shape"] or ()
+        for driver in axis["drivers"][:1]
+    ][:1]
+    return Cell(" → ".join(end.get("call", "(no call)") for end in ends), "; ".join(filter(None, details)))
+
+
+def _scatter(run: Analysed) -> Figure:
+    examples = read_examples(run.folder / CLUSTERS)
+    features = [name for name in run.summary["clustering"]["features"] if name in examples]
+    if len(features) < 2:  # one feature is shown against time
+        names = ["begin_ns", features[0] if features else "duration"]
+    else:
+        names = sorted(features[:2], key=lambda name: name != "ipc")
+    (x, x_axis), (y, y_axis) = (_dimension(run, name, examples[name]) for name in names)
+    traces = []
+    for cluster, name, rows in _groups(examples["label"]):
+        rows = rows[np.lexsort((examples["thread"][rows], examples["begin_ns"][rows]))]
+        rows = rows[:: -(-len(rows) // _POINTS)]
+        own = 0 < cluster < _OTHERS
+        marker = {"color": colour(cluster), "size": 6 if own else 4, "opacity": 0.75 if own else 0.5}
+        marker["symbol"] = plots.SYMBOLS[cluster - 1] if own else "circle"
+        details = np.column_stack(
+            [examples["label"][rows] - NOISE, run.store.threads["rank"][examples["thread"][rows]]]
+        )
+        hover = (
+            "Cluster %{customdata[0]}" if cluster else "Noise"
+        ) + ", rank %{customdata[1]}<br>%{text}<extra></extra>"
+        text = [duration(own) for own in examples["duration"][rows].tolist()]
+        style = {"mode": "markers", "marker": marker, "customdata": plots.typed(details, "i4"), "zorder": int(own)}
+        traces.append(plots.line(name, plots.typed(x[rows]), plots.typed(y[rows]), "", hover, text=text, **style))
+        del traces[-1]["line"]
+    caption = (
+        "Each mark is a burst, from a sample of each cluster, so the number of marks does not show a cluster's weight. "
+        "A tight cloud is one kind of computation; a stretched one varies by rank or over time."
+    )
+    return Figure("clusters", "Bursts by cluster", caption, {"": plots.plot(traces, x_axis, y_axis, 420)})
+
+
+def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray, Spec]:
+    if name == "begin_ns":
+        return values / run.unit.ns, run.unit.axis("Start of the burst")
+    if name == "ipc":
+        return values, plots.axis("Instructions per cycle")
+    positive = values[values > 0]
+    if name == "duration":
+        ticks = plots.decades(positive.min(), positive.max(), duration)
+        return values, plots.axis("Length of the burst", type="log", **ticks)
+    wide = len(positive) == len(values) and positive.max() > 20 * positive.min()
+    title = f"{plots.label(words(name) if name.islower() else name)} per burst"
+    return values, plots.axis(title, type="log" if wide else "linear")
+
+
+def _window(run: Analysed) -> list[Block]:
+    cut = run.main_cut
+    begin, whole_end = (cut["begin_ns"], cut["end_ns"]) if cut else run.span
+    threads = _shown_threads(run)
+    bursts, end = _read_window(run, threads, begin, min(whole_end, begin + run.time_holding(_READ)))
+    if not length(bursts):
+        return [Absent("There is no burst to draw in the representative stretch.")]
+    unit = plots.TimeUnit.fitting(end - begin)
+    bursts |= {"row": np.searchsorted(threads, bursts["thread"]), "offset_ns": bursts["begin_ns"] - begin}
+    traces = [_bars(cluster, name, take(bursts, rows), unit) for cluster, name, rows in _groups(bursts["label"])]
+    title = "The run, by cluster"
+    if cut:
+        traces.append(plots.boundaries((run.boundaries(begin, end) - begin) / unit.ns, -1, len(threads)))
+        title = f"The representative iterations of loop {cut['region']}, by cluster"
+    caption = "Each bar is a burst, and white is time outside computation. Uneven bars of one colour are imbalance."
+    if end < whole_end:
+        caption += f" This is the first {duration(end - begin)} of {duration(whole_end - begin)}."
+    if len(threads) < len(run.activity.active_threads):
+        caption += f" {len(threads)} threads are shown: any unusual ones, and others evenly spread."
+    if length(bursts) == _BARS:
+        caption += " The shortest bursts are left out."
+    height = 110 + int(np.clip(22 * len(threads), 110, 420))
+    options = {"barmode": "overlay", "showlegend": True}
+    figure = plots.plot(traces, unit.excerpt_axis(begin, end), _thread_axis(run, threads), height, **options)
+    return [Figure("window", title, caption, {"": figure})]
+
+
+def _bars(cluster: int, name: str, bursts: Columns, unit: plots.TimeUnit) -> Spec:
+    title = "Cluster %{customdata[0]}" if cluster else "Noise"
+    lengths = (bursts["end_ns"] - bursts["begin_ns"]) / unit.ns
+    return {
+        "type": "bar",
+        "orientation": "h",
+        "name": name,
+        "width": 0.8,
+        "y": plots.typed(bursts["row"], "u1"),
+        "base": (bursts["offset_ns"] / unit.ns).round(6).tolist(),
+        "x": plots.typed(lengths),
+        # Plotly widens an opaque bar to a whole pixel, which would let short bursts hide long ones.
+        "marker": {"color": colour(cluster), "line": {"width": 0}, "opacity": 0.99},
+        "customdata": plots.typed(np.column_stack([bursts["label"] - NOISE, lengths])),
+        "hovertemplate": f"{title}: %{{customdata[1]:.3~g}} {unit.name}<extra></extra>",
+    }
+
+
+def _shown_threads(run: Analysed) -> np.ndarray:
+    active = run.activity.active_threads
+    if len(active) <= _THREADS:
+        return active
+    useful, rank = run.activity.thread_totals["useful_ns"][active], run.store.threads["rank"][active]
+    unusual = np.searchsorted(rank, run.summary["signals"]["unusual_ranks"][:6])
+    notable = np.union1d(unusual, [useful.argmin(), useful.argmax()])
+    return active[np.union1d(notable, np.linspace(0, len(active) - 1, _THREADS - len(notable)).astype(int))]
+
+
+def _read_window(run: Analysed, threads: np.ndarray, begin: int, end: int) -> tuple[Columns, int]:
+    """The longest bursts, and an end early enough for them to hold nearly all of the useful time."""
+    table, shown = label_table(run.folder / CLUSTERS), np.zeros(run.summary["trace"]["threads"], bool)
+    shown[threads] = True
+    parts = [take(own, shown[own["thread"]]) for own in table.scan(window=Window(begin, end))]
+    bursts = concat(parts or [table.layout.empty()])
+    while True:
+        bursts = take(bursts, (bursts["begin_ns"] < end) & (bursts["end_ns"] > begin))
+        times = bursts["end_ns"].clip(max=end) - bursts["begin_ns"].clip(min=begin)
+        longest = np.sort(times)[-_BARS:]
+        if longest.sum(dtype=float) >= 0.97 * times.sum(dtype=float):
+            rows = np.flatnonzero(times >= longest.min(initial=2**62))
+            order = np.lexsort((bursts["thread"][rows], bursts["begin_ns"][rows], -times[rows]))
+            return take(bursts, rows[order[:_BARS]]), end
+        end = begin + (end - begin) // 2
+
+
+def _thread_axis(run: Analysed, threads: np.ndarray) -> Spec:
+    rank = run.store.threads["rank"]
+    within = threads - np.searchsorted(rank, rank[threads])
+    hybrid = run.threads_per_rank.max() > 1
+    names = [f"{own}.{at}" if hybrid else f"{own:,}" for own, at in zip(rank[threads], within, strict=True)]
+    ticks = {"tickvals": list(range(len(threads))), "ticktext": names, "tickfont": {"size": 11}}
+    return plots.axis("Rank.thread" if hybrid else "Rank", range=[len(threads) - 0.5, -0.5], showgrid=False, **ticks)

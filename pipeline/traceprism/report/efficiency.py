@@ -1,0 +1,126 @@
+"""The POP efficiency tree, and the useful time of each rank."""
+
+import numpy as np
+
+from traceprism.report import plots
+from traceprism.report.analysed import Analysed
+from traceprism.report.parts import MISSING, Block, Cell, Fields, Figure, Spec, Table, Text, number, percent, words
+from traceprism.report.reducing import extremes
+
+# Field, depth, and what a low value means.
+_TREE = (
+    ("global_efficiency", -1, "Time is lost to any of the causes below"),
+    ("parallel_efficiency", 0, "Threads spend their time outside computation"),
+    ("load_balance", 1, "Some threads compute for longer than others"),
+    ("load_balance_between_nodes", 2, "Some nodes have more work"),
+    ("load_balance_within_nodes", 2, "Work is uneven inside a node"),
+    ("communication_efficiency", 1, "Even the busiest thread waits"),
+    ("serialization_efficiency", 2, "Ranks would wait for each other on any network"),
+    ("transfer_efficiency", 2, "Moving the data takes the time"),
+    ("mpi_parallel_efficiency", 0, "Time is lost in MPI"),
+    ("mpi_load_balance", 1, "Some ranks stay outside MPI for longer"),
+    ("mpi_communication_efficiency", 1, "Even the busiest rank is in MPI"),
+    ("mpi_serialization_efficiency", 2, "Ranks would wait for each other on any network"),
+    ("mpi_transfer_efficiency", 2, "Moving the data takes the time"),
+    ("openmp_parallel_efficiency", 0, "Threads idle outside MPI"),
+    ("openmp_load_balance", 1, "Work is uneven among a rank's threads"),
+    ("openmp_communication_efficiency", 1, "The threading runtime takes the time"),
+    ("computation_scalability", 0, "The total computation time grows"),
+    ("instruction_scalability", 1, "More instructions are run"),
+    ("ipc_scalability", 1, "Fewer instructions finish per cycle"),
+    ("frequency_scalability", 1, "The cores run at a lower clock"),
+)
+_ALWAYS = ("parallel_efficiency", "load_balance", "communication_efficiency")
+# From this value: grade, mark and colour. The colours also darken, and are those of report.css.
+_GRADES = ((0.8, "good", "", "#bfe8d9"), (0.6, "fair", "▽ ", "#fbe7a6"), (-np.inf, "poor", "▼ ", "#ee9a6e"))
+_LOOPS, _POINTS = 5, 1024
+
+
+def efficiency(run: Analysed) -> list[Block]:
+    columns = {"Whole run": run.summary["efficiency"]}
+    columns |= {f"Loop {own['id']}": own["efficiency"] for own in sorted(run.loops[:_LOOPS], key=lambda own: own["id"])}
+    return [*efficiency_tree(list(columns.items())), _useful_time(run)]
+
+
+def graded(value: float | None) -> Cell:
+    if value is None:
+        return Cell(MISSING)
+    _, grade, mark, _ = _GRADES[_grade(value)]
+    return Cell(mark + percent(value), grade=grade)
+
+
+def _grade(value: float) -> int:
+    return next(index for index, (least, *_) in enumerate(_GRADES) if round(value, 3) >= least)
+
+
+def efficiency_tree(columns: list[tuple[str, Fields]]) -> list[Block]:
+    """The factors of each named column, and why any were not measured."""
+    heads, fields = [name for name, _ in columns], [own | (own.get("hybrid") or {}) for _, own in columns]
+    tree = [row for row in _TREE if row[0] in _ALWAYS or any(own.get(row[0]) is not None for own in fields)]
+    top, explained = min(depth for _, depth, _ in tree), len(columns) <= 6
+    values = [[own.get(name) for own in fields] for name, *_ in tree]
+    rows = [
+        [Cell(words(name), indent=depth - top), *map(graded, own), *[Cell("", meaning)] * explained]
+        for (name, depth, meaning), own in zip(tree, values, strict=True)
+    ]
+    if any(own.get("ipc") for own in fields):
+        ipc = [Cell(number(own.get("ipc"), ".2f")) for own in fields]
+        rows.append([Cell("Instructions per cycle"), *ipc, *[Cell("")] * explained])
+    caption = (
+        "Each factor is the product of those indented under it, so follow the lowest one down. "
+        "Green is 80% or more, yellow ▽ is 60 to 80%, and red ▼ is less."
+    )
+    names = ["\xa0" * 5 * (depth - top) + words(name) for name, depth, _ in tree]
+    picture = Figure("efficiency", "", "", {"": _picture(names, heads, values)})
+    heads = ["Factor", *(f">{head}" for head in heads), *["When it is low"] * explained]
+    return [Table("POP efficiency factors", heads, rows, caption, len(rows), picture), *_not_measured(fields)]
+
+
+def _not_measured(fields: list[Fields]) -> list[Block]:
+    by_reason: dict[str, dict[str, None]] = {}
+    for own in fields:
+        for name, reason in (own.get("not_measured") or {}).items():
+            if not name.endswith("_ns"):
+                by_reason.setdefault(reason.rstrip("."), {})[name.replace("_", " ")] = None
+    return [Text(f"Not measured: {', '.join(names)} ({reason}).") for reason, names in by_reason.items()]
+
+
+def _picture(names: list[str], heads: list[str], values: list[list[float | None]]) -> Spec:
+    trace = {
+        "type": "heatmap",
+        "z": [[None if value is None else _grade(value) for value in row] for row in values],
+        "text": [[graded(value).text for value in row] for row in values],
+        "texttemplate": "%{text}",
+        "textfont": {"color": plots.INK, "size": 13},
+        "colorscale": [[index / 2, colour] for index, (*_, colour) in enumerate(_GRADES)],
+        "zmin": 0,
+        "zmax": 2,
+        "xgap": 2,
+        "ygap": 2,
+        "showscale": False,
+    }
+    bare = {"showgrid": False, "zeroline": False, "automargin": True}
+    x = bare | {"side": "top", "tickvals": list(range(len(heads))), "ticktext": [plots.label(own) for own in heads]}
+    y = bare | {"autorange": "reversed", "showticklabels": False}
+    place = {"xref": "paper", "x": 0, "xanchor": "left", "xshift": -290, "showarrow": False, "font": {"size": 13}}
+    labels = [place | {"y": row, "text": name} for row, name in enumerate(names)]
+    margin = {"l": 300, "r": 10, "t": 34, "b": 10}
+    size = {"width": 310 + 100 * len(heads), "margin": margin}
+    return plots.plot([trace], x, y, 44 + 30 * len(names), annotations=labels, **size)
+
+
+def _useful_time(run: Analysed) -> Figure:
+    threads, rank = run.threads_per_rank, run.store.threads["rank"]
+    useful = np.bincount(rank, run.activity.thread_totals["useful_ns"], len(threads))
+    shares = 100 * useful / np.where(threads > 0, threads, np.nan) / run.runtime_ns
+    kept = extremes(shares, _POINTS)
+    x, y, hover = plots.typed(kept, "i4"), plots.typed(shares[kept]), "Rank %{x:,}: %{y:.1f}%<extra></extra>"
+    trace = plots.line("", x, y, plots.BLUE, hover, mode="markers", marker={"color": plots.BLUE, "size": 4})
+    if len(shares) <= 128:
+        trace = {"type": "bar", "x": x, "y": y, "marker": {"color": plots.BLUE}, "hovertemplate": hover, "width": 0.7}
+    caption = "Uneven heights are load imbalance. The gap above the highest is communication and other overhead."
+    if len(kept) < len(shares):
+        caption += " The lowest and highest of each group of neighbours are drawn."
+    x_axis = plots.whole_axis("Rank", len(shares), showgrid=False)
+    figure = plots.plot([trace], x_axis, plots.axis("Share of the run time (%)", range=[0, 102]), 250)
+    return Figure("useful-time", "Useful time of each rank", caption, {"": figure})

@@ -1,0 +1,96 @@
+"""The loops of a run, and the time of each iteration."""
+
+import numpy as np
+
+from traceprism.report import plots
+from traceprism.report.analysed import Analysed
+from traceprism.report.parts import (
+    Absent,
+    Block,
+    Cell,
+    Fields,
+    Figure,
+    Spec,
+    Table,
+    duration,
+    percent,
+    share_cell,
+    words,
+)
+from traceprism.report.reducing import block_argmax, block_size, extremes
+
+_POINTS, _OUTLIERS, _VIEWS = 2000, 400, 6
+_CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "unexplained"}
+
+
+def loops(run: Analysed) -> list[Block]:
+    if not run.loops:
+        return [Absent("No loop was found: neither the calls nor the signals repeat often enough to show one.")]
+    heads = ["Loop", ">Iterations", ">Period", ">Spread", ">Share of the run", ">Confidence", "Evidence"]
+    caption = "Spread is the standard deviation of the iterations' times, as a share of their mean."
+    table = Table("Loops found", heads, [_row(run, loop) for loop in run.summary["regions"]], caption)
+    drawn = run.loops[:_VIEWS]
+    caption = (
+        "Each iteration's length and, below, its parallel efficiency. Triangles are iterations that were perturbed; "
+        "point at one for the cause. The shaded stretch was cut."
+    )
+    if any(loop["iterations"] > _POINTS for loop in drawn):
+        caption += " Of a long loop, the lowest and highest of each group of neighbours are drawn."
+    views = {f"Loop {loop['id']}": _iterations(run, loop) for loop in drawn}
+    return [table, Figure("iterations", "Iteration times", caption, views)]
+
+
+def _row(run: Analysed, loop: Fields) -> list[Cell | str]:
+    perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
+    remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
+    remarks += [f"The period drifts by {loop['drift']:+.0%}."] * loop["drifts"]
+    evidence = "; ".join(own.replace("_", " ").replace("mpi", "MPI").replace("ipc", "IPC") for own in loop["evidence"])
+    return [
+        Cell(f"Loop\xa0{loop['id']}", indent=run.depth(loop)),
+        f"{loop['iterations']:,}",
+        duration(loop["period_ns"]),
+        percent(loop["period_cv"], 0),
+        share_cell(run.share(loop)),
+        f"{loop['confidence']:.2f}",
+        Cell(words(evidence), " ".join(remarks)),
+    ]
+
+
+def _iterations(run: Analysed, loop: Fields) -> Spec:
+    rows = run.iterations(loop, ["runtime_ns", "parallel_efficiency", "perturbed"])
+    unit, count = plots.TimeUnit.fitting(loop["median_period_ns"]), loop["iterations"]
+    times = rows["runtime_ns"] / unit.ns
+    hover = f"Iteration %{{x:,}}: %{{y:.4~g}} {unit.name}"
+    traces = [
+        _series("Time", times, plots.BLUE, hover),
+        _series(
+            "Efficiency", 100 * rows["parallel_efficiency"], plots.GREEN, "Iteration %{x:,}: %{y:.1f}%", yaxis="y2"
+        ),
+    ]
+    if rows["perturbed"].any():
+        worst = block_argmax(np.where(rows["perturbed"], times, np.nan), block_size(count, _POINTS))
+        worst = worst[rows["perturbed"][worst]]
+        worst = np.sort(worst[np.argsort(-times[worst], kind="stable")[:_OUTLIERS]])
+        causes = [_CAUSES[cause] for cause in run.iterations(loop, ["perturbation"])["perturbation"][worst]]
+        style = {"mode": "markers", "marker": {"color": plots.RED, "symbol": "triangle-up", "size": 9}, "text": causes}
+        x, y = plots.typed(worst + 1, "f8"), plots.typed(times[worst])
+        traces.append(plots.line("Perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **style))
+    shapes = [
+        {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "fillcolor": plots.PALE}
+        | {"x0": cut["first_iteration"] - 0.5, "x1": cut["first_iteration"] + cut["iterations"] - 0.5}
+        | {"line": {"color": plots.GREY, "width": 1}}
+        for cut in run.summary["trimmed"]
+        if cut["region"] == loop["id"]
+    ]
+    x = plots.whole_axis("Iteration", count, range=[0.5 - count / 200, count + 0.5 + count / 200], anchor="y2")
+    y = unit.axis("Time", domain=[0.38, 1], rangemode="tozero")
+    y2 = plots.axis("Efficiency (%)", domain=[0, 0.3], range=[0, 104])
+    return plots.plot(traces, x | {"showgrid": False}, y, 380, yaxis2=y2, shapes=shapes, showlegend=False)
+
+
+def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: str) -> Spec:
+    kept = extremes(values, _POINTS)
+    x, y = plots.typed(kept + 1, "f8"), plots.typed(values[kept])
+    style = {"mode": "lines+markers" if len(kept) <= 150 else "markers"}
+    marker = {"color": colour, "size": 5 if len(kept) <= 150 else 3}
+    return plots.line(name, x, y, colour, hover + "<extra></extra>", marker=marker, **style | options)

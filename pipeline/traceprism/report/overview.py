@@ -1,0 +1,124 @@
+"""The top of a run's report: what the program does, where the time goes and what to open next."""
+
+from traceprism.report import plots
+from traceprism.report.analysed import Analysed, repeats
+from traceprism.report.parts import (
+    Absent,
+    Block,
+    Cell,
+    Fields,
+    Finding,
+    Findings,
+    Row,
+    Split,
+    Table,
+    Text,
+    Tiles,
+    counted,
+    duration,
+    percent,
+)
+from traceprism.units import format_size
+
+_FINDINGS = 8
+
+
+def findings(run: Analysed) -> list[Block]:
+    found = [_finding(own) for own in run.summary.get("findings", [])[:_FINDINGS]]
+    return [
+        Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)]))),
+        Findings(found) if found else Absent("No finding: no single cause that was looked for costs much of this run."),
+        Tiles(_tiles(run)),
+        *_time_split(run.summary["efficiency"]),
+        _next_steps(run),
+    ]
+
+
+def _finding(found: Fields) -> Finding:
+    evidence = found["evidence"] if isinstance(found["evidence"], str) else " ".join(found["evidence"])
+    cost = "" if found["cost_ns"] is None else f"{duration(found['cost_ns'])} · {percent(found['share'], 0)} of the run"
+    return Finding(found["title"], evidence, found["severity"], cost)
+
+
+def _structure(run: Analysed) -> str:
+    if not run.loops:
+        return f"The program runs for {duration(run.runtime_ns)}, and no loop was found in it."
+    main, tops = run.loops[0], [loop for loop in run.loops if loop["parent"] is None]
+    start_up = sum(own["end_ns"] - own["begin_ns"] for own in run.summary["phases"] if own["kind"] == "start-up")
+    opening = f"After {duration(start_up)} of start-up, the" if start_up >= run.runtime_ns / 100 else "The"
+    loop = f"{counted(main['iterations'], 'iteration')} of {duration(main['period_ns'])}"
+    if len(tops) > 1:
+        text = f"{opening} program runs {len(tops)} loops, {percent(sum(map(run.share, tops)), 0)} of its time. "
+        text += f"The longest has {loop}"
+    else:
+        text = f"{opening} program spends {percent(run.share(main), 0)} of its time in one loop: {loop}"
+    if inner := next((own for own in run.loops if own["parent"] == main["id"]), None):
+        text += f", each with about {inner['iterations'] / main['iterations']:,.0f} of an inner loop"
+    return text + "."
+
+
+def _computation(run: Analysed) -> str | None:
+    covered = 0.0
+    for count, cluster in enumerate(run.summary["clustering"]["clusters"], 1):
+        if (covered := covered + cluster["useful_time_share"]) >= 0.8:
+            kinds = f"{count} kinds of computation make" if count > 1 else "One kind of computation makes"
+            return f"{kinds} up {percent(covered, 0)} of the useful time."
+    return None
+
+
+def _calls(run: Analysed) -> str | None:
+    call = next((own for own in run.summary["profile"] if own["kind"].startswith("mpi")), None)
+    if not call or (share := call["total_ns"] / run.thread_time_ns) < 0.01:
+        return None
+    return f"The costliest MPI call is {call['name']}, with {percent(share, 0)} of all threads' time."
+
+
+def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
+    efficiency, clustering = run.summary["efficiency"], run.summary["clustering"]
+    loop, in_loop = ("None", "no repetition was found"), "over the whole run"
+    if run.loops:
+        main = run.loops[0]
+        loop = repeats(main), f"confidence {main['confidence']:.2f}"
+        in_loop = f"{percent(main['efficiency']['parallel_efficiency'])} in the main loop"
+    ipc = f"IPC {efficiency['ipc']:.2f} over all" if efficiency["ipc"] else "IPC was not recorded"
+    return [
+        ("Run time", duration(run.runtime_ns), f"on {counted(len(run.activity.active_threads), 'thread')}"),
+        ("Parallel efficiency", percent(efficiency["parallel_efficiency"]), in_loop),
+        ("Main loop", *loop),
+        ("Clusters of bursts", f"{clustering['cluster_count']:,}", ipc),
+    ]
+
+
+def _time_split(efficiency: Fields) -> list[Block]:
+    """The steps from the mean useful time to the longest, to the ideal run time and to the real one."""
+    useful, longest = efficiency["parallel_efficiency"], efficiency["communication_efficiency"]
+    if useful is None or longest is None:
+        return []
+    shares = [("useful computation", useful, plots.BLUE), ("load imbalance", longest - useful, plots.ORANGE)]
+    if (ideal := efficiency["transfer_efficiency"]) is None:
+        shares.append(("communication and other overhead", 1 - longest, plots.GREY))
+    else:
+        shares += [("serialization", ideal - longest, plots.PINK), ("data transfer", 1 - ideal, plots.GREY)]
+    return [Split("Where the time goes", [(name, max(share, 0), colour) for name, share, colour in shares])]
+
+
+def _next_steps(run: Analysed) -> Block:
+    if not (cuts := sorted(run.summary["trimmed"], key=lambda cut: -cut["weight"])):
+        return Text(
+            "With no loop there is no representative cut to open next. Pick a stretch in the timeline below, and cut "
+            "it with: traceprism trim DIR -o cut.prv --from TIME --to TIME"
+        )
+    rows: list[Row] = [
+        [
+            Cell(cut["path"], link=cut["path"]),
+            f"{counted(cut['iterations'], 'iteration')} of loop {cut['region']}, at {duration(cut['begin_ns'])}",
+            percent(cut["weight"], 0),
+            format_size(cut["bytes"]),
+            f"{cut['reduction']:,.0f}\N{MULTIPLICATION SIGN}",
+            f"{100 * abs(cut['error']['parallel_efficiency'] or 0):.2f} points",
+        ]
+        for cut in cuts
+    ]
+    heads = ["Trimmed trace", "Holds", ">Stands for", ">Size", ">Smaller by", ">Efficiency off by"]
+    viewer = "Paraver" if cuts[0]["path"].endswith(".prv") else "an OTF2 viewer such as Vampir"
+    return Table("What to open next", heads, rows, f"Open it in {viewer}. The path is in {run.folder}.", shown=3)

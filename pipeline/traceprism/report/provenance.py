@@ -1,0 +1,72 @@
+"""What went in, and how to get the same result again."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+from traceprism.report.parts import Block, Code, Fields, Table, Text, duration, words
+from traceprism.settings.model import Settings
+
+
+def reproduction(arguments: Iterable[str], settings: Fields | None) -> list[Block]:
+    """The command with the settings that are not defaults, and then all of them. `settings` is as in a summary."""
+    defaults, command, rows = Settings().model_dump(mode="json"), ["traceprism", *arguments], []
+    for section, values in (settings or {}).items():
+        for key, value in values.items() if section != "run" else ():  # where it ran changes no result
+            changed = value != defaults[section][key]
+            rows.append([f"{section}.{key}", "unset" if value is None else _toml(value), "changed" if changed else ""])
+            command += ["--set", f"{section}.{key}={_toml(value)}"] if changed and value is not None else []
+    blocks: list[Block] = [Code(f"With traceprism {version('traceprism')}", " ".join(map(_shell_word, command)))]
+    if rows:
+        rows.sort(key=lambda row: not row[2])
+        shown = max(3, sum(bool(row[2]) for row in rows))
+        blocks.append(Table("Settings", ["Setting", "Value", ""], rows, shown=shown))
+    return blocks
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _shell_word(word: str) -> str:
+    """A name that a page cannot show as it is, is spelled by its bytes."""
+    if word.isprintable():
+        return shlex.quote(word)
+    plain = set(range(32, 127)) - set(b"'\\")
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+
+
+def partial_warning(name: str, damage: str) -> str:
+    return f"Partial result. {name} is damaged, and only its readable part was analysed: {damage.rstrip('.')}."
+
+
+def trace_input(summary: Fields) -> list[Block]:
+    trace = summary["trace"]
+    records = ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items())
+    counters = f"Counters: {', '.join(trace['counters'])}." if trace["counters"] else "It has no hardware counters."
+    blocks: list[Block] = [Text(f"The trace holds {records}. {counters}")]
+    if trace["salvaged"]:
+        blocks.append(Text(partial_warning(trace["name"], trace["salvaged"])))
+    rows = [
+        [words(name.removesuffix("_ns")), duration(count) if name.endswith("_ns") else f"{count:,}"]
+        for name, count in trace["set_aside"].items()
+        if count
+    ]
+    rows += [
+        [f"Impossibly large readings of {name}", f"{own['absurd']:,}"]
+        for name, own in summary["clustering"]["readings"].items()
+        if own["absurd"]
+    ]
+    if rows:
+        caption = "The analysis worked around these. The store still holds the records as they were written."
+        blocks.append(Table("What was wrong with it", ["Fault", ">Amount"], rows, caption))
+    elif not trace["salvaged"]:
+        blocks.append(Text("No fault was found in it."))
+    return blocks

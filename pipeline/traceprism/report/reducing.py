@@ -1,0 +1,39 @@
+"""Long arrays made short enough to draw."""
+
+import numpy as np
+
+
+def block_size(count: int, most: int) -> int:
+    """The least size of blocks that cuts `count` items into at most `most`."""
+    return max(1, -(-count // most))
+
+
+def block_means(values: np.ndarray, size: int, axis: int = -1) -> np.ndarray:
+    """The mean of each `size` neighbours along `axis`, leaving out NaN. The last block may be shorter."""
+    if size == 1:
+        return values
+    blocks = _blocks(np.moveaxis(values, axis, -1), size)
+    known = ~np.isnan(blocks)
+    sums, counts = blocks.sum(axis=-1, where=known), np.count_nonzero(known, axis=-1)
+    return np.moveaxis(np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0), -1, axis)
+
+
+def block_argmax(values: np.ndarray, size: int) -> np.ndarray:
+    """Where each block's greatest value is. NaN counts as least."""
+    blocks = np.nan_to_num(_blocks(values, size), nan=-np.inf)
+    return blocks.argmax(axis=1) + np.arange(0, len(values), size)
+
+
+def extremes(values: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rising positions: of each block's least and greatest value, so that no outlier is lost."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    size = block_size(len(values), most // 2)
+    return np.union1d(block_argmax(values, size), block_argmax(-values, size))
+
+
+def _blocks(values: np.ndarray, size: int) -> np.ndarray:
+    values = values if values.dtype.kind == "f" else values.astype(float)
+    if short := -values.shape[-1] % size:
+        values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, short)], constant_values=np.nan)
+    return values.reshape(*values.shape[:-1], -1, size)
