@@ -97,6 +97,16 @@ def find_slot(slots: np.ndarray, key: int) -> np.uint64:
     return slot
 
 
+@kernel
+def index_keys(keys: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Put distinct keys in a table from `hash_slots`; returns their slots."""
+    places = np.empty(len(keys), np.int64)
+    for row in range(len(keys)):
+        places[row] = find_slot(slots, keys[row])
+        slots[places[row]] = max(keys[row], EMPTY_SLOT + 1)
+    return places
+
+
 def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Dense codes for int64 keys in order of first appearance, and the row where each code first appears."""
     codes, first = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)

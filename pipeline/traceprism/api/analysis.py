@@ -59,6 +59,10 @@ def cluster(folder: str | PathLike, settings: Settings | None = None) -> dict[st
 
 
 def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> dict[str, Any]:
+    from traceprism.bursts.activity import Activity
+    from traceprism.findings.ranking import rank_findings
+    from traceprism.structure import iterations
+
     manifest = read_manifest(store.path)
     if manifest.begin_ns is None or manifest.end_ns is None or manifest.end_ns <= manifest.begin_ns:
         held = "no state that lasts any time" if manifest.records["states"] else "no state records"
@@ -73,5 +77,6 @@ def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> di
         "profile": index.profile()[:_PROFILE_ROWS],
         "settings": settings.model_dump(mode="json"),
     }
+    summary["findings"] = rank_findings(summary, Activity(bursts.path), workspace.path / iterations.FILE)
     write_json(workspace.claim(SUMMARY), summary)
     return summary

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from traceprism.api.layout import BURSTS, CLUSTERS, SIGNALS, STORE, STRUCTURE, TRIMMED
+from traceprism.api.layout import BURSTS, CLUSTERS, REPLAY, SIGNALS, STORE, STRUCTURE, TRIMMED
 from traceprism.errors import InputError
 from traceprism.runtime.workspace import Stage, Workspace, replacing
 from traceprism.settings.model import Settings
@@ -32,7 +32,7 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
     from traceprism.bursts.activity import Activity
     from traceprism.clustering.stage import cluster_bursts, stage_inputs
     from traceprism.cuts.cutter import Cutter
-    from traceprism.efficiency.factors import run_usage
+    from traceprism.replay.stage import replay_run
     from traceprism.signals.stage import write_signals
     from traceprism.structure import iterations
     from traceprism.structure.stage import find_structure
@@ -59,6 +59,12 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
         return cluster_bursts(store, activity, folder, settings.clustering, edges)
 
     clusters = workspace.stage(CLUSTERS, structure, stage_inputs(settings.clustering), build_clusters)
+    replay = workspace.stage(
+        REPLAY,
+        clusters,
+        settings.replay.model_dump(),
+        lambda folder: replay_run(store, activity, folder, settings.replay, regions, table, clusters.path),
+    )
     cutter = Cutter(store, activity, regions, table, clusters.path)
     trimmed = workspace.stage(
         TRIMMED,
@@ -67,10 +73,13 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
         lambda folder: cutter.write_representatives(folder, settings.trim),
     )
     with replacing(workspace.claim(iterations.FILE)) as copy:
-        shutil.copyfile(table, copy)
-    return structure.result | {
-        "efficiency": run_usage(activity, store.span).efficiency(),
-        "signals": signals.result,
-        "clustering": clusters.result,
-        "trimmed": [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result],
-    }
+        shutil.copyfile(replay.path / iterations.FILE, copy)
+    return (
+        structure.result
+        | replay.result
+        | {
+            "signals": signals.result,
+            "clustering": clusters.result,
+            "trimmed": [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result],
+        }
+    )

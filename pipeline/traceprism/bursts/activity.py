@@ -14,9 +14,13 @@ from traceprism.store.tables import Layout, Part, Table
 GROUP_ROWS = 1 << 16
 
 _INTERVAL = {"thread": "i4", "begin_ns": "i8", "end_ns": "i8"}
-CALLS = Layout("calls", _INTERVAL | {"site": "i8", "kind": "i4"}, ("begin_ns", "end_ns"), repetitive=("site", "kind"))
+_CALL = {"site": "i8", "kind": "i4", "communicator": "i4"}  # a communicator of 0 is none, or unknown
+CALLS = Layout("calls", _INTERVAL | _CALL, ("begin_ns", "end_ns"), repetitive=tuple(_CALL))
+MEMBERS = Layout("members", {"communicator": "i4", "thread": "i4"}, thread=None)  # as their collectives show
+THREAD_SUMS = ("useful_ns", "bursts", "calls", "instructions", "cycles")
+THREAD_MAXIMA = ("has_state", "end_ns")  # the end of its last burst or call
 THREAD_TOTALS = Layout(  # row = thread
-    "thread_totals", {"has_state": "i4", "useful_ns": "i8", "bursts": "i8", "calls": "i8"}, thread=None
+    "thread_totals", dict.fromkeys((*THREAD_SUMS, *THREAD_MAXIMA, "rank", "node"), "i8"), thread=None
 )
 
 
@@ -55,6 +59,10 @@ class Activity:
     @cached_property
     def thread_totals(self) -> Columns:
         return self._table(THREAD_TOTALS).read()
+
+    @cached_property
+    def members(self) -> Columns:
+        return self._table(MEMBERS).read()
 
     @cached_property
     def active_threads(self) -> np.ndarray:

@@ -9,7 +9,15 @@ import numpy as np
 
 from traceprism.arrays import Columns, exact_sum, factorize, length
 from traceprism.bursts import index, stitch
-from traceprism.bursts.activity import CALLS, GROUP_ROWS, THREAD_TOTALS, burst_layout
+from traceprism.bursts.activity import (
+    CALLS,
+    GROUP_ROWS,
+    MEMBERS,
+    THREAD_MAXIMA,
+    THREAD_SUMS,
+    THREAD_TOTALS,
+    burst_layout,
+)
 from traceprism.bursts.extract import STATE_TYPE, SiteOrigin, Vocabulary, extract
 from traceprism.bursts.kernels import BAD_READING
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
@@ -21,6 +29,7 @@ from traceprism.store.tiling import tile
 
 WINDOW_ROWS = 600_000  # states and event rows in memory at once
 _CARRY_CELLS = 1 << 22  # carried values that one stitching task takes in
+_MAX_READING = 1 << 50  # days of counting in one burst; it keeps garbage from overflowing a thread's total
 _SET_ASIDE = ("overlapping_states", "overlap_ns", "bad_counter_readings", "calls_never_left")
 
 
@@ -32,6 +41,7 @@ class _Stretch:
     threads: dict[str, np.ndarray]
     bursts: list[Columns] = field(default_factory=list)
     marks: list[Columns] = field(default_factory=list)
+    members: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # communicator << 32 | thread
     parts: dict[str, list] = field(default_factory=lambda: {"bursts": [], "calls": []})
     sites: dict[int, SiteOrigin] = field(default_factory=dict)
     site_calls: Counter = field(default_factory=Counter)
@@ -79,8 +89,9 @@ class _Settler:
 
     def _write_bursts(self, bursts: Columns) -> None:
         self._bursts.write(bursts, group_rows=GROUP_ROWS)
-        self._count_rows("bursts", bursts["thread"])
-        np.add.at(self.stretch.threads["useful_ns"], bursts["thread"], bursts["end_ns"] - bursts["begin_ns"])
+        sums = {"useful_ns": bursts["end_ns"] - bursts["begin_ns"]}
+        sums |= {name: bursts[name].clip(0, _MAX_READING) for name in ("instructions", "cycles") if name in bursts}
+        self._total_by_thread("bursts", bursts, sums)
         for name in self.vocabulary.counters:
             values = bursts[name]
             if values.max(initial=-1) >= 0:
@@ -89,16 +100,26 @@ class _Settler:
 
     def write_calls(self, calls: Columns) -> None:
         self._calls.write(calls, group_rows=GROUP_ROWS)
-        self._count_rows("calls", calls["thread"])
+        self._total_by_thread("calls", calls, {})
+        collectives = np.flatnonzero(calls["communicator"])
+        members = calls["communicator"][collectives].astype(np.int64) << 32 | calls["thread"][collectives]
+        self.stretch.members = np.union1d(self.stretch.members, members[factorize(members)[1]])
         codes, first = factorize(calls["site"])
         times = np.bincount(codes, calls["end_ns"] - calls["begin_ns"])
         sites = calls["site"][first].tolist()
         self.stretch.site_calls.update(dict(zip(sites, np.bincount(codes).tolist(), strict=True)))
         self.stretch.site_ns.update(dict(zip(sites, map(int, times.tolist()), strict=True)))
 
-    def _count_rows(self, name: str, sorted_threads: np.ndarray) -> None:
-        counts = self.stretch.threads[name]
-        counts += np.diff(np.searchsorted(sorted_threads, np.arange(len(counts) + 1, dtype=np.int32)))
+    def _total_by_thread(self, name: str, rows: Columns, sums: Columns) -> None:
+        """`rows` are sorted by thread."""
+        totals = self.stretch.threads
+        bounds = np.searchsorted(rows["thread"], np.arange(len(totals[name]) + 1, dtype=np.int32))
+        totals[name] += (counts := np.diff(bounds))
+        present = np.flatnonzero(counts)
+        ends = np.maximum.reduceat(rows["end_ns"], bounds[present])
+        totals["end_ns"][present] = np.maximum(totals["end_ns"][present], ends)
+        for column, values in sums.items():
+            totals[column][present] += np.add.reduceat(values, bounds[present])
 
     def close(self) -> _Stretch:
         self.stretch.parts["bursts"] += self._bursts.close()
@@ -110,7 +131,7 @@ def _derive(
     job: tuple[int, Window, Table, Table], *, threads: int, window_rows: int, vocabulary: Vocabulary, folder: Path
 ) -> _Stretch:
     number, whole, states, events = job
-    stretch = _Stretch((number, number), {name: np.zeros(threads, np.int64) for name in THREAD_TOTALS.columns})
+    stretch = _Stretch((number, number), {name: np.zeros(threads, np.int64) for name in THREAD_SUMS + THREAD_MAXIMA})
     settler = _Settler(stretch, vocabulary, folder)
     groups = [file.groups[group] for table in (states, events) for file, group in table.row_groups(whole)]
     for window in tile(groups, whole, window_rows):
@@ -132,8 +153,10 @@ def _join(stretches: Sequence[_Stretch], *, vocabulary: Vocabulary, folder: Path
 
 
 def _gather(stretches: Sequence[_Stretch]) -> _Stretch:
-    threads = {name: np.sum([part.threads[name] for part in stretches], axis=0) for name in THREAD_TOTALS.columns}
+    threads = {name: np.sum([part.threads[name] for part in stretches], axis=0) for name in THREAD_SUMS}
+    threads |= {name: np.max([part.threads[name] for part in stretches], axis=0) for name in THREAD_MAXIMA}
     whole = _Stretch((stretches[0].name[0], stretches[-1].name[1]), threads)
+    whole.members = np.unique(np.concatenate([stretch.members for stretch in stretches]))
     for stretch in stretches:
         whole.bursts += stretch.bursts
         whole.marks += stretch.marks
@@ -153,8 +176,10 @@ def _finish(stretch: _Stretch, *, store: Store, vocabulary: Vocabulary, folder: 
     settler.write_calls(unfinished)
     run.totals["calls_never_left"] = length(unfinished)
     settler.close()
-    writer = TableWriter(folder, THREAD_TOTALS, "000000")
-    writer.write(run.threads | {"has_state": run.threads["has_state"] > 0})
+    members = {"communicator": run.members >> 32, "thread": run.members & 0xFFFFFFFF}
+    for layout, columns in ((THREAD_TOTALS, store.threads | run.threads), (MEMBERS, members)):
+        (writer := TableWriter(folder, layout, "000000")).write(columns)
+        run.parts[layout.name] = writer.close()
     found = index.ActivityIndex(
         counter_totals={name: run.totals.get(("counter", name)) for name in vocabulary.counters},
         set_aside=store.manifest.faults | {key: run.totals[key] for key in _SET_ASIDE},
@@ -163,7 +188,7 @@ def _finish(stretch: _Stretch, *, store: Store, vocabulary: Vocabulary, folder: 
             for site, origin in sorted(run.sites.items())
             if run.site_calls[site]
         ],
-        parts=run.parts | {THREAD_TOTALS.name: writer.close()},
+        parts=run.parts,
     )
     write_json(folder / index.FILE, asdict(found))
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, factorize, hash_slots, length, offsets, take, thread_order
+from traceprism.arrays import Columns, concat, factorize, hash_slots, index_keys, length, offsets, take, thread_order
 from traceprism.bursts import kernels
 from traceprism.store.model import RUNNING, EventType, Role, StateType, Window
 from traceprism.store.store import STATES, scan_events
@@ -46,7 +46,7 @@ class Vocabulary:
     def meanings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A hash table from event type to role, and to its counter's or channel's number."""
         slots = hash_slots(8 * len(self.event_types))
-        places = kernels.index_types(np.array([event.type for event in self.event_types], np.int64), slots)
+        places = index_keys(np.array([event.type for event in self.event_types], np.int64), slots)
         roles, columns = np.zeros(len(slots), np.int8), np.zeros(len(slots), np.int16)
         numbers = {event.type: number for number, event in enumerate(self.channels)}
         numbers |= {event.type: self.counters.index(event.column) for event in self.event_types if event.column}
@@ -101,7 +101,8 @@ def _event_marks(
     groups: list[tuple[Columns, Columns]], bursts: Columns, counters: np.ndarray, vocabulary: Vocabulary
 ) -> tuple[Columns, dict[int, SiteOrigin]]:
     """The marks in time order. Fills in `counters`."""
-    dtypes = {"thread": "i4", "time_ns": "i8", "channel": "i2", "site": "i8", "value": "i8", "line": "i8"}
+    dtypes = {"thread": "i4", "time_ns": "i8", "channel": "i2", "site": "i8", "communicator": "i4"}
+    dtypes |= {"value": "i8", "line": "i8"}
     marks = {name: np.empty(sum(length(pairs) for _, pairs in groups), dtype) for name, dtype in dtypes.items()}
     threads = 1 + max((int(rows["thread"].max()) for rows, _ in groups), default=0)
     progress, count = kernels.new_progress(bursts["thread"], threads, len(counters)), 0
@@ -134,6 +135,7 @@ def _state_marks(states: Columns, window: Window, vocabulary: Vocabulary) -> tup
     standing_in, calls = np.array(vocabulary.standing_in, np.int64), take(states, states["state"] != RUNNING)
     number = np.searchsorted(standing_in, calls["state"])
     common = {"thread": calls["thread"], "channel": (len(vocabulary.channels) - len(standing_in) + number).astype("i2")}
+    common["communicator"] = np.zeros(len(number), np.int32)
     sites = _STATE_SITES + 2 * standing_in
     exits = take(common | {"time_ns": calls["end_ns"], "site": 0 * number}, calls["end_ns"] < window.end)
     entries = take(common | {"time_ns": calls["begin_ns"], "site": sites[number]}, calls["begin_ns"] >= window.begin)

@@ -6,7 +6,7 @@ A *site* is a hash of what was called and from where.
 
 import numpy as np
 
-from traceprism.arrays import EMPTY_SLOT, find_slot, mix
+from traceprism.arrays import find_slot, mix
 from traceprism.jit import kernel, tight_kernel
 from traceprism.store.model import Role
 
@@ -21,6 +21,7 @@ U = np.uint64
 _TIME, _BURST, _COUNTING, _ENTRY, _STACK, _LINE, _READ_AT = range(7)
 _COUNTER, _COUNTER_SET, _CALL = int(Role.COUNTER), int(Role.COUNTER_SET), int(Role.CALL)
 _NESTED_CALL, _CALLER, _CALLER_LINE = int(Role.NESTED_CALL), int(Role.CALLER), int(Role.CALLER_LINE)
+_COMMUNICATOR = int(Role.COMMUNICATOR)
 
 
 @kernel
@@ -70,7 +71,7 @@ def scan_events(
     pair_type, pair_value = pairs
     slots, roles, columns = meanings
     burst_thread, burst_begin, burst_end = bursts
-    mark_thread, mark_time, mark_channel, mark_site, mark_value, mark_line = marks
+    mark_thread, mark_time, mark_channel, mark_site, mark_communicator, mark_value, mark_line = marks
     pair = U(0)
 
     for row in range(len(event_thread)):
@@ -103,23 +104,16 @@ def scan_events(
             elif role == _CALL or role == _NESTED_CALL:
                 mark, n_marks = U(n_marks), n_marks + 1
                 mark_thread[mark], mark_time[mark], mark_channel[mark], mark_site[mark] = thread, time, column, 0
+                mark_communicator[mark] = 0
                 if value:
                     mark_site[mark] = (mix(event_type, value) & SITE_BITS | 1) ^ own[_STACK]  # type: ignore[arg-type]
                     mark_value[mark], mark_line[mark] = value, own[_LINE]
                     own[_ENTRY], own[_STACK], own[_LINE] = mark, 0, 0
+            elif role == _COMMUNICATOR and own[_ENTRY] >= 0:
+                mark_communicator[U(own[_ENTRY])] = value & 0x7FFFFFFF
             elif role == _COUNTER_SET:
                 own[_COUNTING] = False
     return n_marks
-
-
-@kernel
-def index_types(types: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Put distinct event types in a hash table; returns their slots."""
-    places = np.empty(len(types), np.int64)
-    for row in range(len(types)):
-        places[row] = find_slot(slots, types[row])
-        slots[places[row]] = max(types[row], EMPTY_SLOT + 1)
-    return places
 
 
 @kernel

@@ -68,4 +68,5 @@ def _calls(entries: Columns, end: np.ndarray, vocabulary: Vocabulary) -> Columns
         "end_ns": end,
         "site": entries["site"],
         "kind": kinds[entries["channel"]],
+        "communicator": entries["communicator"],
     }

@@ -1,11 +1,12 @@
 """Results as short text for a terminal or a job's log."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from traceprism.units import format_duration, format_size
 
-_ROWS = 8
+_ROWS, _FINDINGS = 8, 3
 
 
 def printable(text: str) -> str:
@@ -41,15 +42,8 @@ def trace_lines(trace: dict[str, Any]) -> list[str]:
 
 
 def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
-    efficiency = summary["efficiency"]
-    lines = [
-        *trace_lines(summary["trace"]),
-        "",
-        f"Parallel efficiency {_percent(efficiency['parallel_efficiency'])} = "
-        f"load balance {_percent(efficiency['load_balance'])} x "
-        f"communication {_percent(efficiency['communication_efficiency'])}"
-        + (f"; IPC {efficiency['ipc']:.2f}" if efficiency["ipc"] else ""),
-    ]
+    lines = [*trace_lines(summary["trace"]), "", *_finding_lines(summary["findings"])]
+    lines += ["", *_efficiency_lines(summary["efficiency"])]
     if unusual := summary["signals"]["unusual_ranks"]:
         lines.append(
             f"Ranks unlike the rest: {', '.join(map(str, unusual[:_ROWS]))}" + ", ..." * (len(unusual) > _ROWS)
@@ -58,6 +52,33 @@ def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
     if summary["trimmed"]:
         lines += ["", "Trimmed traces", *(f"  {cut_line(cut)}" for cut in summary["trimmed"])]
     return [*lines, "", f"Results are in {printable(folder)}"]
+
+
+def _finding_lines(findings: list[dict[str, Any]]) -> list[str]:
+    lines = ["Findings" if findings else "No finding: nothing costs 2% of the run"]
+    for number, finding in enumerate(findings[:_FINDINGS], 1):
+        cost = f"{format_duration(finding['cost_ns'])}, {finding['share']:.0%} of the run"
+        lines.append(printable(f"  {number}. {finding['title']} ({cost})"))
+        lines += textwrap.wrap(printable(finding["evidence"]), 115, initial_indent=" " * 5, subsequent_indent=" " * 5)
+    return lines
+
+
+def _efficiency_lines(efficiency: dict[str, Any]) -> list[str]:
+    def product(whole: str, parts: Iterable[tuple[str, float | None]]) -> str:
+        return f"{whole} = " + " x ".join(f"{name} {_percent(share)}" for name, share in parts)
+
+    whole = f"Parallel efficiency {_percent(efficiency['parallel_efficiency'])}"
+    if hybrid := efficiency["hybrid"]:
+        levels = [(name, hybrid[f"{name.lower()}_parallel_efficiency"]) for name in ("MPI", "OpenMP")]
+        lines, whole = [product(whole, levels)], f"MPI {_percent(hybrid['mpi_parallel_efficiency'])}"
+    else:
+        lines = []
+    own = {name.removeprefix("mpi_"): share for name, share in (hybrid or efficiency).items()}
+    parts = ("serialization", "transfer") if own["transfer_efficiency"] is not None else ("communication",)
+    named = [(name.replace("z", "s"), own[f"{name}_efficiency"]) for name in parts]
+    lines.append(product(whole, [("load balance", own["load_balance"]), *named]))
+    lines[0] += f"; IPC {efficiency['ipc']:.2f}" if efficiency["ipc"] else ""
+    return lines
 
 
 def _loop_lines(regions: list[dict[str, Any]]) -> list[str]:

@@ -97,6 +97,7 @@ class Describer:
             "ranks": int(np.count_nonzero(times)),
             "load_balance": times.mean() / times.max(),
             "slowest_rank": int(self.active_ranks[times.argmax()]),
+            "lost_ns": int(times.max() - times.mean()),
         }
 
     def _trend(self, times: np.ndarray, whole: float) -> dict[str, Any] | None:

@@ -33,6 +33,10 @@ class StructureSettings(Section):
     min_iterations: int = Field(4, ge=3, description="Fewer repetitions are not called a loop")
 
 
+class ReplaySettings(Section):
+    eager_limit: Size = Field(32 << 10, ge=0, description="A blocking send of this size or more waits for its receive")
+
+
 class TrimSettings(Section):
     iterations: int | None = Field(None, ge=1, description="Iterations per cut; unset, the fewest that match the loop")
     tolerance: float = Field(0.005, gt=0, le=1, description="Efficiency error at which a cut matches its loop")
@@ -44,6 +48,7 @@ class Settings(Section):
     signals: SignalSettings = SignalSettings()
     structure: StructureSettings = StructureSettings()
     clustering: ClusteringSettings = ClusteringSettings()
+    replay: ReplaySettings = ReplaySettings()
     trim: TrimSettings = TrimSettings()
     site: SiteSettings = Field(SiteSettings(), exclude=True)  # these two say nothing about a result
     sweep: SweepSettings = Field(SweepSettings(), exclude=True)

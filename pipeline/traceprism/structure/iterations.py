@@ -1,5 +1,6 @@
 """The table of iterations, as stored."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -32,15 +33,29 @@ SCHEMA = pa.schema(
 def write_iterations(path: Path, regions: list[Columns], *, has_mpi: bool) -> None:
     """Each region's rows, with `cause` as `perturbations` gives it."""
     causes = pa.array([None, *CAUSES], pa.string())
-    with pq.ParquetWriter(
-        pa.OSFile(str(path), "wb"), SCHEMA, compression="lz4", use_dictionary=["perturbation"]
-    ) as writer:
+    with _writer(path, SCHEMA) as writer:
         for rows in regions:
             rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes.take(rows["cause"])}
             rows |= {name: rows[name].astype(np.int64) for name in _WHOLE + _CALL_TIMES}
             columns = {field.name: pa.array(rows[field.name], field.type, from_pandas=True) for field in SCHEMA}
             columns["mpi_ns"] = columns["mpi_ns"] if has_mpi else pa.nulls(len(rows["cause"]), pa.int64())
             writer.write_table(pa.table(columns, SCHEMA), row_group_size=1 << 16)  # no group mixes regions
+
+
+def extend_iterations(source: Path, path: Path, added: Callable[[pa.Table], dict[str, pa.Array]]) -> None:
+    """Copy the table with more columns, which `added` gives for one row group at a time."""
+
+    def extended(rows: pa.Table) -> pa.Table:
+        return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added(rows))
+
+    file = pq.ParquetFile(pa.OSFile(str(source)))
+    with _writer(path, extended(SCHEMA.empty_table()).schema) as writer:
+        for index in range(file.num_row_groups):
+            writer.write_table(extended(file.read_row_group(index)))
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(pa.OSFile(str(path), "wb"), schema, compression="lz4", use_dictionary=["perturbation"])
 
 
 def read_iterations(path: Path, names: list[str], *, region: int | None = None, window: Window = EVERYTHING) -> Columns:

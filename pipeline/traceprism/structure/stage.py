@@ -8,7 +8,7 @@ import numpy as np
 
 from traceprism.arrays import Columns
 from traceprism.bursts.activity import Activity
-from traceprism.efficiency.measure import Measured, measure
+from traceprism.efficiency.measure import measure
 from traceprism.runtime.graph import compute, task
 from traceprism.settings.model import StructureSettings
 from traceprism.signals.binning import Grid, signal_graph
@@ -46,7 +46,8 @@ def find_structure(store: Store, activity: Activity, folder: Path, settings: Str
         rows = own.rows | {"region": np.full(len(loop), ids[loop]), "iteration": np.arange(1, len(loop) + 1)}
         rows["cause"] = perturbations(rows, _position(loop, parent))
         tables.append(rows)
-        region = {"id": ids[loop], "parent": ids[parent] if parent else None} | _describe(loop, own, rows)
+        region = {"id": ids[loop], "parent": ids[parent] if parent else None} | _describe(loop, rows)
+        region["efficiency"] = own.usage.efficiency() | own.usage.balance(activity)
         region |= _evidence(loop, correlations, detection.others)
         region["sampling"] = None if parent else sampling.sampling_plan(rows, intervals[loop].rows, shape_hz)
         regions.append(region)
@@ -95,7 +96,7 @@ def _position(loop: Loop, parent: Loop | None) -> np.ndarray:
     return np.arange(len(loop)) - np.searchsorted(np.maximum.accumulate(holder), holder)
 
 
-def _describe(loop: Loop, measured: Measured, rows: Columns) -> dict[str, Any]:
+def _describe(loop: Loop, rows: Columns) -> dict[str, Any]:
     change, drifts = drift(loop.duration)
     counts = np.bincount(rows["cause"], minlength=len(CAUSES) + 1)[1:].tolist()
     return {
@@ -108,7 +109,6 @@ def _describe(loop: Loop, measured: Measured, rows: Columns) -> dict[str, Any]:
         "drift": change,
         "drifts": drifts,
         "perturbed_iterations": dict(zip(CAUSES, counts, strict=True)),
-        "efficiency": measured.usage.efficiency(),
     }
 
 

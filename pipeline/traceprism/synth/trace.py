@@ -16,16 +16,31 @@ from traceprism.paraver.pcf import event_type_block
 from traceprism.runtime.graph import stream_map
 from traceprism.runtime.workspace import require_space
 from traceprism.store.model import RUNNING
-from traceprism.synth.program import ALLREDUCE, FINALIZE, INIT, SENDRECV, Program, Step, Timing, loop_body, simulate
+from traceprism.synth.program import (
+    ALLREDUCE,
+    FINALIZE,
+    INIT,
+    RECV,
+    SEND,
+    SENDRECV,
+    Program,
+    Step,
+    Timing,
+    loop_body,
+    simulate,
+)
 
 _CALLS = {  # state, event type, value
     SENDRECV: (16, extrae.MPI_P2P, 41),
+    SEND: (4, extrae.MPI_P2P, 1),
+    RECV: (3, extrae.MPI_P2P, 2),
     ALLREDUCE: (13, extrae.MPI_COLLECTIVE, 10),
     INIT: (15, extrae.MPI_OTHER, 31),
     FINALIZE: (15, extrae.MPI_OTHER, 32),
 }
 _CHUNK_BURSTS = 1 << 16
 _RANKS_PER_NODE = 64
+_MIDWAY = np.array([0.5])
 
 
 def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
@@ -34,16 +49,16 @@ def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
     require_space(path.parent, size // 3 if path.suffix.lower() == ".gz" else size)
     # The header states the duration, so the cheap simulation runs twice: for the times, then for the text.
     chunks, starts, boundaries = list(_chunks(program)), [0], []
-    for number, (steps, pace) in enumerate(chunks):
-        timing = _timing(program, number, steps, pace, starts[-1])
+    for number, (steps, progress) in enumerate(chunks):
+        timing = _timing(program, number, steps, progress, starts[-1])
         starts.append(int(timing.exit[-1, -1, 0]))
         boundaries += timing.begin[:, 0, 0].tolist()
     header = _header(program.ranks, starts[-1])
     ids = header.object_ids()
 
     def lines(number: int) -> memoryview:
-        steps, pace = chunks[number]
-        return format_records(_records(program, steps, _timing(program, number, steps, pace, starts[number])), ids)
+        steps, progress = chunks[number]
+        return format_records(_records(program, steps, _timing(program, number, steps, progress, starts[number])), ids)
 
     loop = {"level": 0, "begin_ns": boundaries[1], "end_ns": boundaries[-1], "iterations": program.iterations}
     truth = {"format": "prv", "trace": path.name, "duration_ns": starts[-1], "program": program.model_dump()}
@@ -62,7 +77,7 @@ def iterations_for_size(program: Program, size: int) -> int:
 def _iteration_size(program: Program) -> int:
     sample = program.model_copy(update={"ranks": min(program.ranks, 64)})
     steps = loop_body(program)
-    timing = _timing(sample, 0, steps, np.ones(1), program.period * program.iterations // 2)
+    timing = _timing(sample, 0, steps, _MIDWAY, program.period * program.iterations // 2)
     ids = np.ones((sample.ranks, 3), np.int64)
     ids[:, 1] += np.arange(sample.ranks) * (program.ranks // sample.ranks)
     return len(format_records(_records(sample, steps, timing), ids)) * program.ranks // sample.ranks
@@ -70,16 +85,15 @@ def _iteration_size(program: Program) -> int:
 
 def _chunks(program: Program) -> Iterator[tuple[list[Step], np.ndarray]]:
     body = loop_body(program)
-    yield [Step(2.3 * program.period, 0.3, INIT, 1)], np.ones(1)
+    yield [Step(2.3 * program.period, 0.3, INIT, 1)], _MIDWAY
     repeats = max(1, _CHUNK_BURSTS // (program.ranks * len(body)))
     for first in range(0, program.iterations, repeats):
-        progress = np.arange(first, min(first + repeats, program.iterations)) / max(program.iterations - 1, 1)
-        yield body, 1 + program.drift * (progress - 0.5)
-    yield [Step(1.4 * program.period, 3.1, FINALIZE, 2)], np.ones(1)
+        yield body, np.arange(first, min(first + repeats, program.iterations)) / max(program.iterations - 1, 1)
+    yield [Step(1.4 * program.period, 3.1, FINALIZE, 2)], _MIDWAY
 
 
-def _timing(program: Program, chunk: int, steps: list[Step], pace: np.ndarray, start: int) -> Timing:
-    return simulate(program, steps, pace, start, np.random.default_rng([program.seed, 1, chunk]))
+def _timing(program: Program, chunk: int, steps: list[Step], progress: np.ndarray, start: int) -> Timing:
+    return simulate(program, steps, progress, start, np.random.default_rng([program.seed, 1, chunk]))
 
 
 def _records(program: Program, steps: list[Step], timing: Timing) -> Records:
@@ -111,15 +125,18 @@ def _records(program: Program, steps: list[Step], timing: Timing) -> Records:
 
 
 def _messages(steps: list[Step], timing: Timing) -> dict[str, np.ndarray]:
-    """In a ring exchange each rank sends to the next."""
-    exchanges = [at for at, step in enumerate(steps) if step.call == SENDRECV]
-    sent, sender = timing.entry[:, exchanges], np.arange(timing.entry.shape[2])
+    """Each rank sends to the next: all round in a ring exchange, and up to the last rank in a chain."""
+    sending = [at for at, step in enumerate(steps) if step.call in (SENDRECV, SEND)]
+    receiving = [at - (steps[at].call == SEND) for at in sending]
+    sent, sender = timing.entry[:, sending], np.arange(timing.entry.shape[2])
     receiver = np.roll(sender, -1)
-    line = np.array([steps[at].line for at in exchanges], np.int64)[:, None]
+    posted, received = (times[:, receiving][..., receiver] for times in (timing.entry, timing.exit))
+    line = np.array([steps[at].line for at in sending], np.int64)[:, None]
     messages = {"sender": sender, "sender_cpu": sender + 1, "logical_send_ns": sent, "physical_send_ns": sent}
-    messages |= {"receiver": receiver, "receiver_cpu": receiver + 1, "logical_receive_ns": sent[..., receiver]}
-    messages |= {"physical_receive_ns": timing.exit[:, exchanges][..., receiver], "size": 1024 * line, "tag": line}
-    return {name: np.broadcast_to(values, sent.shape).ravel() for name, values in messages.items()}
+    messages |= {"receiver": receiver, "receiver_cpu": receiver + 1, "logical_receive_ns": posted}
+    messages |= {"physical_receive_ns": received, "size": 1024 * line, "tag": line}
+    exists = np.equal(sending, receiving)[:, None] | (receiver > 0)
+    return {name: np.broadcast_to(values, sent.shape)[:, exists].ravel() for name, values in messages.items()}
 
 
 def _header(ranks: int, duration: int) -> Header:

@@ -1,0 +1,1 @@
+"""What costs a run most, in plain words."""

@@ -1,0 +1,59 @@
+"""The part of a run that a finding is about."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from traceprism.arrays import Columns
+
+
+class Finding(NamedTuple):
+    kind: str
+    cost_ns: float  # the run time that removing it would save, at best
+    title: str
+    evidence: list[str]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A top-level loop, or the whole run."""
+
+    summary: dict[str, Any]
+    threads: Columns  # the whole run's totals of the threads that have a state
+    region: dict[str, Any] | None = None
+    iterations: Columns | None = None
+
+    @property
+    def name(self) -> str:
+        return f"loop {self.region['id']}" if self.region else "the run"
+
+    @property
+    def efficiency(self) -> dict[str, Any]:
+        return (self.region or self.summary)["efficiency"]
+
+    @property
+    def runtime_ns(self) -> int:
+        return self.efficiency["runtime_ns"]
+
+    def mpi(self, factor: str) -> float | None:
+        """A factor of the ranks, without what their threads lose."""
+        hybrid = self.efficiency["hybrid"]
+        return hybrid[f"mpi_{factor}"] if hybrid else self.efficiency[factor]
+
+    def holds(self, cluster: dict[str, Any]) -> bool:
+        """Trends are taken over the longest loop, so only that loop's clusters can be told from the rest."""
+        longest = max(self.summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default=None)
+        in_longest = bool(cluster["trend"]) and cluster["trend"]["share_in_loop"] > 0.5
+        return self.region is None or in_longest == (self.region is longest)
+
+    def share(self, time_ns: float) -> str:
+        return f"{time_ns / self.runtime_ns:.0%} of {self.name}"
+
+
+def call_at(name: str, location: str | None) -> str:
+    return f"{name} at {location}" if location else name
+
+
+def cluster_place(cluster: dict[str, Any]) -> str:
+    """`cluster 2 (the bursts before MPI_Send at ...)`."""
+    end = next((place["to"] for place in cluster["locations"][:1]), None)
+    return f"cluster {cluster['id']}" + (f" (the bursts before {call_at(end['call'], end['location'])})" if end else "")

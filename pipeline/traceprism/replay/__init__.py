@@ -1,0 +1,1 @@
+"""The run replayed on an ideal network, its wait states and its communication matrix."""
