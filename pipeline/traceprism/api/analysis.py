@@ -8,6 +8,7 @@ from typing import Any
 
 from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
+from traceprism.api.result import FORMAT_VERSION, Result
 from traceprism.api.sources import open_trace, store_stage
 from traceprism.bursts.index import read_index
 from traceprism.errors import InputError
@@ -16,7 +17,6 @@ from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspa
 from traceprism.settings.model import Settings
 from traceprism.store.manifest import read_manifest
 
-FORMAT_VERSION = 1
 _PROFILE_ROWS = 50
 
 
@@ -29,8 +29,8 @@ def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | N
 
 
 @collective
-def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
-    """Find the loops, clusters and efficiency of a trace, and cut it. Returns the content of `summary.json`.
+def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> Result:
+    """Find the loops, clusters and efficiency of a trace, and cut it.
 
     Stages that `output` already holds for the same input and settings are reused. `trace` may be `output` itself, to
     analyse the store in it without the original file.
@@ -42,14 +42,14 @@ def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | 
     source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_trace(Path(trace))
     with open_workspace(folder, existing=not source) as workspace:
         store = store_stage(workspace, source, settings, derived=True) if source else stages.stored_stage(workspace)
-        return _analyze_store(workspace, store, settings)
+        return Result(folder, _analyze_store(workspace, store, settings))
 
 
 @collective
-def cluster(folder: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+def cluster(folder: str | PathLike, settings: Settings | None = None) -> Result:
     """Cluster the bursts of a store again with `settings.clustering`, without reading the trace.
 
-    The other sections keep the values of the folder's last analysis. Returns the new summary.
+    The other sections keep the values of the folder's last analysis.
     """
     settings, summary = settings or Settings(), Path(folder) / SUMMARY
     if summary.exists():

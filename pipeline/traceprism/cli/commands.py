@@ -67,8 +67,8 @@ def analyze(
     """Find a trace's loops, clusters and efficiency, and cut it."""
     settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
     with show_progress(quiet=quiet, verbose=verbose):
-        summary = traceprism.analyze(trace, output, settings)
-    _show(text.summary_lines(summary, str(output)))
+        result = traceprism.analyze(trace, output, settings)
+    _show(text.summary_lines(result.summary, str(output)))
 
 
 @app.command()
@@ -95,8 +95,8 @@ def cluster(
     """Cluster a store's bursts again, without reading the trace."""
     settings = traceprism.load_settings(config, overrides or ())
     with show_progress(quiet=quiet, verbose=verbose):
-        summary = traceprism.cluster(folder, settings)
-    _show(text.summary_lines(summary, str(folder)))
+        result = traceprism.cluster(folder, settings)
+    _show(text.summary_lines(result.summary, str(folder)))
 
 
 @app.command()
