@@ -13,6 +13,10 @@ install: .venv/installed
 
 example: install
 	$(BIN)/traceprism analyze examples/lulesh-8.prv.gz -o results/lulesh-8
+	@# Only on a desktop: elsewhere, webbrowser would start a text browser and wait for it.
+	@if [ -z "$$CI" ] && { [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ] || [ "$$(uname)" = Darwin ]; }; then \
+	  $(BIN)/python -m webbrowser "file://$$PWD/results/lulesh-8/report.html" </dev/null >/dev/null 2>&1 & \
+	fi
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --ignore tests/acceptance -m 'not cluster'

@@ -47,6 +47,10 @@ def test_counts_and_useful_time_equal_the_slow_totals(name, results):
     assert summary["trace"]["records"] == expected.pop("records")
     assert summary["efficiency"]["parallel_efficiency"] == pytest.approx(expected.pop("parallel_efficiency"), rel=1e-12)
     assert {key: summary["efficiency"][key] for key in expected} == expected
+    for own in (part["efficiency"] for part in (summary, *summary["regions"])):
+        assert own["not_measured"].get("ideal_runtime_ns") or (
+            own["useful_max_ns"] <= own["ideal_runtime_ns"] <= own["runtime_ns"]
+        )
 
 
 @pytest.mark.parametrize("name", [name for name, path in REFERENCES.items() if path.exists()])
@@ -55,6 +59,9 @@ def test_useful_time_and_counters_equal_paramedir(name, results):
     found = traceprism.analyze(TRACES[name], results / name)["efficiency"]
     for key in ("useful_total_ns", "useful_max_ns", "useful_instructions", "useful_cycles"):
         assert found[key] == expected[key]
+    if name.startswith("epoch"):
+        dimemas_ns = 1000 * expected["published_basicanalysis"]["Runtime (ideal)"]
+        assert found["ideal_runtime_ns"] == pytest.approx(dimemas_ns, rel=0.0005)
 
 
 @pytest.mark.parametrize("name", [name for name, path in TRACES.items() if path.stat().st_size < 800_000])

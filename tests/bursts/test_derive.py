@@ -80,7 +80,7 @@ def test_what_is_set_aside_is_counted(tmp_path):
     ]
     _, activity = stored.derived(tmp_path, records)
     assert bursts_of(activity) == [(0, 0, 100, None, 5), (0, 100, 130, None, None)]
-    assert activity.index.set_aside == {
+    assert {name: count for name, count in activity.index.set_aside.items() if count} == {
         "backward_states": 1,
         "overlapping_states": 2,
         "overlap_ns": 50,

@@ -8,6 +8,7 @@ from typing import Any
 
 from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
+from traceprism.api.layout import REPORT
 from traceprism.api.result import FORMAT_VERSION, Result
 from traceprism.api.sources import open_trace, store_stage
 from traceprism.bursts.index import read_index
@@ -61,6 +62,7 @@ def cluster(folder: str | PathLike, settings: Settings | None = None) -> Result:
 def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> dict[str, Any]:
     from traceprism.bursts.activity import Activity
     from traceprism.findings.ranking import rank_findings
+    from traceprism.report.run import write_report
     from traceprism.structure import iterations
 
     manifest = read_manifest(store.path)
@@ -78,5 +80,6 @@ def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> di
         "settings": settings.model_dump(mode="json"),
     }
     summary["findings"] = rank_findings(summary, Activity(bursts.path), workspace.path / iterations.FILE)
+    write_report(workspace.claim(REPORT), summary, store.result["path"])
     write_json(workspace.claim(SUMMARY), summary)
     return summary

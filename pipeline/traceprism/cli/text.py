@@ -2,8 +2,10 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+from traceprism.api.layout import REPORT
 from traceprism.units import format_duration, format_size
 
 _ROWS, _FINDINGS = 8, 3
@@ -33,6 +35,8 @@ def trace_lines(trace: dict[str, Any]) -> list[str]:
         "  " + ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items()),
         f"  counters: {', '.join(trace['counters']) or 'none'}",
     ]
+    if trace["salvaged"]:
+        lines.append(f"  PARTIAL, salvaged from {printable(trace['salvaged'])}")
     counts = {name: count for name, count in trace.get("set_aside", {}).items() if count and not name.endswith("_ns")}
     if counts:
         lines.append(
@@ -51,7 +55,7 @@ def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
     lines += ["", *_loop_lines(summary["regions"]), "", *_cluster_lines(summary["clustering"])]
     if summary["trimmed"]:
         lines += ["", "Trimmed traces", *(f"  {cut_line(cut)}" for cut in summary["trimmed"])]
-    return [*lines, "", f"Results are in {printable(folder)}"]
+    return [*lines, "", f"Results are in {printable(folder)}; open {printable(str(Path(folder, REPORT)))}"]
 
 
 def _finding_lines(findings: list[dict[str, Any]]) -> list[str]:

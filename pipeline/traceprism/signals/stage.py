@@ -27,7 +27,7 @@ def write_signals(store: Store, activity: Activity, folder: Path, settings: Sign
     band = min(max(1, BAND_CELLS // bins), ranks)
     bands = [Grid.over(span.begin, span.end, bins, range(at, min(at + band, ranks))) for at in range(0, ranks, band)]
     names = signal_names(store, activity)
-    root = zarr.create_group(folder)
+    root = zarr.create_group(folder, attributes={"salvaged": store.manifest.salvaged})
     overall, per_rank = _create(root, "global", whole, names), _create(root, "ranks", bands[0], names, ranks)
 
     first, *others = signal_graph(store, activity, [whole, bands[0]])

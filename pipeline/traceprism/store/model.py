@@ -46,6 +46,7 @@ class Role(IntEnum):
     CALLER_LINE = 6  # a source line on that stack
     COMMUNICATOR = 7  # of the collective entered at this time: a positive number that all its members share
     METRIC = 8  # a sample of a sensor or of a running total
+    IO_BYTES = 9  # the size of an I/O call
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,10 @@ SCHEMA = pa.schema(
 )
 
 
-def write_iterations(path: Path, regions: list[Columns], *, has_mpi: bool) -> None:
+def write_iterations(path: Path, regions: list[Columns], *, has_mpi: bool, salvaged: str | None = None) -> None:
     """Each region's rows, with `cause` as `perturbations` gives it."""
     causes = pa.array([None, *CAUSES], pa.string())
-    with _writer(path, SCHEMA) as writer:
+    with _writer(path, SCHEMA.with_metadata({"salvaged": salvaged} if salvaged else {})) as writer:
         for rows in regions:
             rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes.take(rows["cause"])}
             rows |= {name: rows[name].astype(np.int64) for name in _WHOLE + _CALL_TIMES}
@@ -49,7 +49,7 @@ def extend_iterations(source: Path, path: Path, added: Callable[[pa.Table], dict
         return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | added(rows))
 
     file = pq.ParquetFile(pa.OSFile(str(source)))
-    with _writer(path, extended(SCHEMA.empty_table()).schema) as writer:
+    with _writer(path, extended(SCHEMA.empty_table()).schema.with_metadata(file.schema_arrow.metadata or {})) as writer:
         for index in range(file.num_row_groups):
             writer.write_table(extended(file.read_row_group(index)))
 

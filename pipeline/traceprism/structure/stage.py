@@ -52,7 +52,7 @@ def find_structure(store: Store, activity: Activity, folder: Path, settings: Str
         region["sampling"] = None if parent else sampling.sampling_plan(rows, intervals[loop].rows, shape_hz)
         regions.append(region)
     has_mpi = any(site.kind in MPI_KINDS for site in activity.index.sites)
-    iterations.write_iterations(folder / iterations.FILE, tables, has_mpi=has_mpi)
+    iterations.write_iterations(folder / iterations.FILE, tables, has_mpi=has_mpi, salvaged=store.manifest.salvaged)
 
     io_ns = measured[-1].rows["io_ns"] if tops and len(between) else np.zeros(len(between))
     return {"regions": regions, "phases": _phases(tops, ids, between, io_ns)}
