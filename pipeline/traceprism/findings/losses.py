@@ -1,4 +1,4 @@
-"""Findings from the efficiency factors. Their costs add up to the time that the mean thread does not compute."""
+"""Findings from the efficiency factors. With the overheads, their costs make up the time that is not computation."""
 
 from collections.abc import Iterator
 
@@ -22,11 +22,13 @@ def factor_findings(scope: Scope) -> Iterator[Finding]:
         return
     busiest = scope.mpi("communication_efficiency") or 0.0
     yield _imbalance(scope, runtime * (busiest - (scope.mpi("parallel_efficiency") or 0)))
+    outside = efficiency["outside_mpi_max_ns"] or runtime
     if (ideal := efficiency["ideal_runtime_ns"]) is None:
-        yield _communication(scope, runtime * (1 - busiest))
+        yield _communication(scope, runtime - outside)
     else:
-        yield _serialization(scope, ideal - runtime * busiest)
+        yield _serialization(scope, ideal - outside)
         yield _transfer(scope, runtime - ideal)
+    yield _gaps(scope, outside - runtime * busiest - scope.overhead_ns)
     if hybrid := efficiency["hybrid"]:
         names = "mpi_parallel_efficiency", "openmp_load_balance", "openmp_parallel_efficiency"
         yield _threads(scope, *(hybrid[name] or 0 for name in names))
@@ -39,22 +41,24 @@ def _imbalance(scope: Scope, cost: float) -> Finding:
     ranks += f" and others ({busiest['count']:,} in all)" * (len(ranges) > _SHOWN_RANGES)
     balance = scope.mpi("load_balance") or 1.0
     evidence = [f"Load balance is {balance:.0%}: the busiest rank computes {1 / balance - 1:.0%} longer than the mean."]
-    if efficiency["load_balance_between_nodes"] < efficiency["load_balance_within_nodes"]:
+    nodes, all_ranks = (len(np.unique(scope.threads[name])) for name in ("node", "rank"))
+    if nodes < all_ranks and efficiency["load_balance_between_nodes"] < efficiency["load_balance_within_nodes"]:
         evidence.append(
             f"Most of it lies between nodes, whose balance is {efficiency['load_balance_between_nodes']:.0%}."
         )
 
     rates = _relative_rates(scope, np.concatenate([np.arange(a, b + 1) for a, b in parse_ranges(busiest["ranks"])]))
-    few = busiest["count"] <= max(1, _FEW_RANKS * len(np.unique(scope.threads["rank"])))
-    if rates and few and 1 / (rates["IPC"] * rates["frequency"]) > max(rates["instructions"], 1):
+    if rates and 1 / (rates["IPC"] * rates["frequency"]) > max(rates["instructions"], 1):
         cause = min(("IPC", "frequency"), key=rates.__getitem__)
         evidence.append(
             f"The cause is not more work: instructions differ from the other ranks' by {rates['instructions'] - 1:+.0%}"
-            f", and the {cause} is {1 - rates[cause]:.0%} lower. Look at the node, the pinning and the memory."
+            f", and the {cause} is {1 - rates[cause]:.0%} lower."
         )
-        return Finding("slow_rank", cost, f"Slow execution on {ranks} loses {scope.share(cost)}", evidence)
-    if rates:
-        evidence.append(f"Instructions on {ranks} differ from the other ranks' by {rates['instructions'] - 1:+.0%}.")
+        if busiest["count"] <= max(1, _FEW_RANKS * all_ranks):
+            evidence.append("Look at the node, the pinning and the memory.")
+            return Finding("slow_rank", cost, f"Slow execution on {ranks} loses {scope.share(cost)}", evidence)
+    elif rates:
+        evidence.append(f"Instructions there differ from the other ranks' by {rates['instructions'] - 1:+.0%}.")
     clusters = [own for own in scope.summary["clustering"]["clusters"] if scope.holds(own)]
     if worst := max(clusters, key=lambda cluster: cluster["imbalance"]["lost_ns"], default=None):
         uneven = worst["imbalance"]
@@ -129,12 +133,22 @@ def _communication(scope: Scope, cost: float) -> Finding:
     evidence = [f"Communication efficiency is {scope.mpi('communication_efficiency') or 0:.0%}."]
     evidence += [f"{call['name']} takes most time." for call in _mpi_calls(scope)[:1]]
     evidence.append(f"It cannot be split further: {scope.efficiency['not_measured']['ideal_runtime_ns']}.")
-    return Finding("communication", cost, f"Even the busiest rank does not compute for {scope.share(cost)}", evidence)
+    return Finding("communication", cost, f"Even the busiest rank is in MPI for {scope.share(cost)}", evidence)
+
+
+def _gaps(scope: Scope, cost: float) -> Finding:
+    evidence = [
+        "That time is neither computation, MPI nor I/O: the rank is not yet created or in another runtime, or the "
+        "trace leaves out its short bursts."
+    ]
+    return Finding(
+        "gaps", cost, f"The trace shows no computation on the busiest rank for {scope.share(cost)}", evidence
+    )
 
 
 def _threads(scope: Scope, outside_mpi: float, balance: float, efficiency: float) -> Finding:
-    cost = scope.runtime_ns * outside_mpi * (1 - efficiency)
-    evidence = [f"Threads compute for {efficiency:.0%} of the time that their rank is not in MPI."]
+    cost = scope.runtime_ns * outside_mpi * (1 - efficiency) - scope.overhead_ns
+    evidence = [f"Threads compute for {efficiency:.0%} of the time{' outside MPI' * (outside_mpi < 1)}."]
     if balance**2 < efficiency:
         evidence.append(f"Their load balance is {balance:.0%}: look for serial sections and uneven loops.")
     else:

@@ -8,7 +8,7 @@ from traceprism.arrays import take
 from traceprism.bursts.activity import Activity
 from traceprism.findings import trends
 from traceprism.findings.losses import factor_findings
-from traceprism.findings.scope import Finding, Scope
+from traceprism.findings.scope import OVERHEAD_COLUMNS, Finding, Scope
 from traceprism.structure.iterations import read_iterations
 from traceprism.units import format_duration
 
@@ -17,6 +17,7 @@ _MAIN_LOOP, _LOOPS_COVER = 0.05, 0.5  # shares of the run time
 _OVERHEADS = {  # the kinds of call, and what they are
     "io": (("io", "mpi_io"), "Input and output take"),
     "tracing": (("flush",), "Writing the trace buffer takes"),
+    "untraced": (("untraced",), "Tracing is off, which counts as lost time, for"),
 }
 
 
@@ -24,7 +25,9 @@ def rank_findings(summary: dict[str, Any], activity: Activity, table: Path) -> l
     """Factors are judged in the main loops where those make up most of the run, and else in the whole run."""
     run = Scope(summary, take(activity.thread_totals, activity.active_threads))
     loops = [
-        Scope(summary, run.threads, region, read_iterations(table, trends.COLUMNS, region=region["id"]))
+        Scope(
+            summary, run.threads, region, read_iterations(table, trends.COLUMNS + OVERHEAD_COLUMNS, region=region["id"])
+        )
         for region in summary["regions"]
         if region["parent"] is None and region["efficiency"]["runtime_ns"] >= _MAIN_LOOP * run.runtime_ns
     ]

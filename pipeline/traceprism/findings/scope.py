@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from traceprism.arrays import Columns
+from traceprism.store.model import PERTURBING_KINDS
+
+OVERHEAD_COLUMNS = ["io_ns", "flush_ns", "untraced_ns"]
 
 
 class Finding(NamedTuple):
@@ -38,6 +41,16 @@ class Scope:
         """A factor of the ranks, without what their threads lose."""
         hybrid = self.efficiency["hybrid"]
         return hybrid[f"mpi_{factor}"] if hybrid else self.efficiency[factor]
+
+    @property
+    def overhead_ns(self) -> float:
+        """The mean thread's time in I/O, in flushing the trace and untraced."""
+        if self.iterations:
+            total = sum(float(self.iterations[name].sum(dtype=float)) for name in OVERHEAD_COLUMNS)
+        else:
+            kinds = {kind.name.lower() for kind in PERTURBING_KINDS}
+            total = sum(call["total_ns"] for call in self.summary["profile"] if call["kind"] in kinds)
+        return total / len(self.threads["rank"])
 
     def holds(self, cluster: dict[str, Any]) -> bool:
         """Trends are taken over the longest loop, so only that loop's clusters can be told from the rest."""

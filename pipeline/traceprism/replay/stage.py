@@ -45,8 +45,8 @@ def replay_run(
     obstacle = _obstacle(store, activity) if has_mpi else "the trace has no MPI calls"
 
     series = [np.array([[span.begin, span.end]]), *map(_unbroken, loops), *loops]
-    edges, graph = Edges.of(series, len(wholes) * is_hybrid), None
-    if is_hybrid or not obstacle:
+    edges, graph = Edges.of(series, len(wholes)), None
+    if has_mpi:
         labels = max(label_names(clusters)) - NOISE + 1
         graph = replay_graph(store, activity, clusters, edges, labels=labels, eager_limit=settings.eager_limit)
     replayed, communication = compute("replay", (graph, matrix_graph(store, folder)))
@@ -56,7 +56,9 @@ def replay_run(
     for number, (whole, own) in enumerate(zip(wholes, ideal, strict=False)):
         whole = whole | {"ideal_runtime_ns": None if own is None else int(own.sum())}
         whole |= of_one(replay_factors, whole)
-        whole["hybrid"] = hybrid_factors(whole, replayed.totals.outside[number, rank]) if is_hybrid else None
+        outside = replayed.totals.outside[number, rank] if has_mpi else None
+        whole["outside_mpi_max_ns"] = None if outside is None else int(outside.max())
+        whole["hybrid"] = hybrid_factors(whole, outside) if outside is not None and is_hybrid else None
         completed.append(whole | {"not_measured": _not_measured(whole, obstacle)})
     by_region = dict(zip((region["id"] for region in regions), ideal[len(wholes) :], strict=True))
     iterations.extend_iterations(table, folder / iterations.FILE, lambda rows: _iteration_factors(rows, by_region))
