@@ -1,0 +1,172 @@
+"""Studies of several runs: how a program scales, and how runs differ."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from traceprism.api.analysis import FORMAT_VERSION, analyze
+from traceprism.api.layout import BURSTS, CLUSTERS
+from traceprism.api.result import open_result
+from traceprism.api.sources import open_trace
+from traceprism.batch.discovery import plain_name
+from traceprism.bursts.activity import Activity
+from traceprism.errors import InputError
+from traceprism.paraver.source import trace_stem
+from traceprism.runtime.placement import collective
+from traceprism.runtime.progress import log
+from traceprism.runtime.workspace import PRIVATE, SUMMARY, open_workspace, write_json
+from traceprism.settings.model import Settings
+from traceprism.spreadsheet import write_csv
+from traceprism.structure import iterations
+from traceprism.studies.comparison import compare_runs
+from traceprism.studies.runs import Run
+from traceprism.studies.scope import KINDS, SCOPES
+from traceprism.studies.series import scale_runs
+from traceprism.studies.tables import Tables, compare_tables, scaling_tables
+
+_RUNS = "runs"
+_MAX_SIZE = 10**9
+_SUMMARY_PARTS = "trace", "efficiency", "regions", "clustering", "profile"
+
+Paths = Iterable[str | PathLike]
+
+
+@collective
+def scaling(
+    runs: Paths,
+    output: str | PathLike,
+    settings: Settings | None = None,
+    *,
+    predict: int | Iterable[int] = (),
+    kind: str = "auto",
+    scope: str = "auto",
+) -> dict[str, Any]:
+    """Explain the speedup of runs of several sizes, and predict it at others. Returns the content of `scaling.json`.
+
+    Each run is a trace, which is analysed into `output/runs` with `settings`, or an analysed folder, which is only
+    read. `predict` counts ranks, or threads if the runs differ in threads per rank. `kind` is `strong`, `weak` or
+    `auto`; `scope` is `run`, `loop` (time per iteration of the main loop) or `auto`.
+    """
+    sizes = list(predict) if isinstance(predict, Iterable) else [predict]
+    for size in sizes:
+        if not isinstance(size, Integral) or not 1 <= int(size) <= _MAX_SIZE:
+            raise InputError(f"predict: {size!r} is not a whole number from 1 to {_MAX_SIZE:,}")
+    _require_choice("kind", kind, KINDS)
+    _require_choice("scope", scope, SCOPES)
+    targets = sorted(set(map(int, sizes)))
+    return _study("scaling", runs, output, settings, lambda own: scale_runs(own, targets, kind, scope), scaling_tables)
+
+
+@collective
+def compare(
+    runs: Paths, output: str | PathLike, settings: Settings | None = None, *, scope: str = "auto"
+) -> dict[str, Any]:
+    """Rank what changed from one run to a second, or group more runs by behaviour. Returns `compare.json`'s content.
+
+    `runs`, `settings` and `scope` are as for `scaling`.
+    """
+    _require_choice("scope", scope, SCOPES)
+    return _study("compare", runs, output, settings, lambda own: compare_runs(own, scope), compare_tables)
+
+
+def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name}: {value!r} is not one of {', '.join(choices)}")
+
+
+def _study(
+    name: str,
+    given: Paths,
+    output: str | PathLike,
+    settings: Settings | None,
+    build: Callable[[list[Run]], dict[str, Any]],
+    tabulate: Callable[[dict[str, Any]], Tables],
+) -> dict[str, Any]:
+    paths = _checked(given, Path(output))
+    with open_workspace(Path(output)) as workspace:
+        runs = []
+        for number, (path, label) in enumerate(zip(paths, _labels(paths), strict=True), 1):
+            folder = path
+            if not _is_analysed(path):
+                log.info("run %d of %d", number, len(paths))
+                identity = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:8]
+                folder = workspace.claim(_RUNS) / f"{plain_name(_name(path))}-{identity}"
+                analyze(path, folder, settings)
+            runs.append(_load(label, path, folder.resolve(), workspace.path.resolve()))
+        document = {"format_version": FORMAT_VERSION, "version": version("traceprism")} | build(runs)
+        tables = {workspace.claim(file): table for file, table in tabulate(document).items()}
+        (result := workspace.claim(f"{name}.json")).unlink(missing_ok=True)  # it vouches for the other files
+        for file, table in tables.items():
+            write_csv(file, *table)
+        write_json(result, document)
+    return document
+
+
+def _checked(given: Paths, output: Path) -> list[Path]:
+    """Every input is looked at before any is analysed."""
+    paths = [Path(given)] if isinstance(given, str | PathLike) else [Path(path) for path in given]
+    paths = [path.parent if path.name == SUMMARY else path for path in paths]
+    if len(paths) < 2:
+        raise InputError("give at least two runs: traces, or folders written by `traceprism analyze`")
+    if twice := [path for path, count in Counter(map(os.path.realpath, paths)).items() if count > 1]:
+        raise InputError(f"{twice[0]}: given twice")
+    for path in paths:
+        if _is_analysed(path):
+            _read_summary(path)
+            if output.resolve().is_relative_to(path.resolve()):
+                raise InputError(f"{output}: lies in the run {path}, which is only read; choose another folder")
+        elif os.path.isdir(path / PRIVATE):  # noqa: PTH112 (Path.is_dir raises where permission is lacking)
+            raise InputError(f"{path}: holds no finished analysis; run `traceprism analyze` on it, or give its trace")
+        else:
+            open_trace(path)
+    if _is_analysed(output):
+        raise InputError(f"{output}: holds the analysis of one run; a study needs a folder of its own")
+    return paths
+
+
+def _is_analysed(path: Path) -> bool:
+    return os.path.isfile(path / SUMMARY)  # noqa: PTH113
+
+
+def _name(path: Path) -> str:
+    path = Path(os.path.normpath(path.absolute()))
+    return path.name if path.is_dir() else trace_stem(path).removesuffix(".otf2")
+
+
+def _labels(paths: list[Path]) -> list[str]:
+    """Each run's name. Where names repeat, its path below the folder that they share."""
+    names, full = [_name(path) for path in paths], [Path(os.path.normpath(path.absolute())) for path in paths]
+    labels = []
+    for name, path in zip(names, full, strict=True):
+        namesakes = [other.parent for own, other in zip(names, full, strict=True) if own == name]
+        labels.append(str(path.relative_to(os.path.commonpath(namesakes))) if len(namesakes) > 1 else name)
+    return list(map(_text, labels))
+
+
+def _read_summary(folder: Path) -> dict[str, Any]:
+    summary = open_result(folder).summary
+    if not all(part in summary for part in _SUMMARY_PARTS):
+        raise InputError(f"{folder / SUMMARY}: not written by `traceprism analyze`")
+    if not summary["efficiency"]["useful_total_ns"]:
+        raise InputError(f"{folder}: the run has no computation to compare")
+    return summary
+
+
+def _load(label: str, source: Path, folder: Path, output: Path) -> Run:
+    bursts, clusters, table = (
+        path if path.exists() else None for path in (folder / BURSTS, folder / CLUSTERS, folder / iterations.FILE)
+    )
+    place = folder.relative_to(output) if folder.is_relative_to(output) else folder
+    activity = Activity(bursts) if bursts else None
+    return Run(label, _text(source), _text(place), _read_summary(folder), activity, clusters, table)
+
+
+def _text(name: str | Path) -> str:
+    """A file's name need not be valid UTF-8."""
+    return os.fsencode(name).decode(errors="replace")

@@ -1,0 +1,1 @@
+"""Several analysed runs together: scaling studies and comparisons."""

@@ -1,0 +1,21 @@
+"""The content of compare.json."""
+
+from traceprism.studies.difference import difference
+from traceprism.studies.grouping import group_runs
+from traceprism.studies.runs import Json, Run
+from traceprism.studies.scope import choose_scope, overview
+
+
+def compare_runs(runs: list[Run], scope: str) -> Json:
+    """Two runs get a `difference`, and more a `grouping`, which is of whole runs."""
+    pair = len(runs) == 2
+    runs, notes = choose_scope(runs, scope) if pair or scope == "loop" else (runs, [])
+    grouping = None if pair else group_runs(runs)
+    groups = {at: group["id"] for group in (grouping["groups"] if grouping else []) for at in group["runs"]}
+    if pair and not runs[0].loop and any(run.salvaged for run in runs):
+        notes.append("The time of a partial run is not that of the program, so the differences say little.")
+    return overview(runs, notes) | {
+        "runs": [run.describe() | {"group": groups.get(at)} for at, run in enumerate(runs)],
+        "difference": difference(*runs) if pair else None,
+        "grouping": grouping,
+    }

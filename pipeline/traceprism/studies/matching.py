@@ -1,0 +1,155 @@
+"""Which clusters, and which loops, are the same code in different runs.
+
+Ids say nothing: they follow time. Two items match by the call sites that they involve and by their size. Sites are
+compared at several levels, down to the call's name alone, so that a match survives an edit that moves source lines.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from traceprism.studies.runs import Json, Run, ratio
+from traceprism.studies.within import calls_per_iteration
+
+Place = tuple[tuple[str | None, str | None], ...]  # the call and location of each site: two around a burst, or one
+Track = list[list[int]]  # per run, the ids that it has there
+
+_LEVELS: tuple[Callable[[Place], Hashable], ...] = (
+    lambda place: tuple(call for call, _ in place),
+    lambda place: tuple((call, re.sub(r"\d+", "", location or "")) for call, location in place),
+    lambda place: place[0],
+    lambda place: place[-1],
+    lambda place: place,
+)
+_SITE_WEIGHT, _MAX_COST = 3.0, 2.5  # the cost of wholly different sites; a trait that differs by e costs about 1
+_MAX_TRAIT = 2.0
+_SAME_PLACE = 0.75
+_LOOPS = 32  # of a run, by falling time
+
+
+@dataclass(frozen=True)
+class Item:
+    id: int
+    places: list[tuple[Place, float]]  # with their weights
+    traits: tuple[float | None, ...]  # positive; the first is the item's share of its run
+
+    @cached_property
+    def located(self) -> bool:
+        return any(location for place, _ in self.places for _, location in place)
+
+    @cached_property
+    def histograms(self) -> list[dict[Hashable, float]]:
+        whole = sum(weight for _, weight in self.places)
+        histograms: list[dict[Hashable, float]] = [defaultdict(float) for _ in _LEVELS]
+        for histogram, level in zip(histograms, _LEVELS, strict=True):
+            for place, weight in self.places:
+                histogram[level(place)] += weight / whole
+        return histograms
+
+
+def match_clusters(runs: list[Run]) -> list[Track]:
+    """A cluster that another run splits in two is matched with both parts."""
+    counted = all(run.summary["efficiency"]["useful_instructions"] for run in runs)
+    items = [[_cluster_item(run, own, counted) for own in run.summary["clustering"]["clusters"]] for run in runs]
+    return _tracks(items, weights=(0.7, 1.0, 0.5), splits=True)
+
+
+def match_loops(runs: list[Run]) -> list[Track]:
+    def longest(run: Run) -> list[Json]:
+        return sorted(run.summary["regions"], key=lambda region: -region["efficiency"]["runtime_ns"])[:_LOOPS]
+
+    items = [[_loop_item(run, region) for region in longest(run)] for run in runs]
+    return _tracks(items, weights=(0.5, 0.15, 0.3, 0.5), splits=False)
+
+
+def _cluster_item(run: Run, cluster: Json, counted: bool) -> Item:
+    def site(end: Json | None) -> tuple[str | None, str | None]:
+        return (end["call"], end["location"]) if end else (None, None)
+
+    places = [((site(own["from"]), site(own["to"])), own["share"]) for own in cluster["locations"] if own["share"]]
+    instructions = cluster["counters"].get("instructions", {}).get("total") if counted else None
+    share = ratio(instructions, run.summary["efficiency"]["useful_instructions"]) or cluster["useful_time_share"]
+    bursts = cluster["bursts"] / run.summary["clustering"]["bursts"]["total"]
+    return Item(cluster["id"], [*places], (share, cluster["ipc"], bursts))
+
+
+def _loop_item(run: Run, region: Json) -> Item:
+    calls = calls_per_iteration(run, region)
+    share = region["efficiency"]["runtime_ns"] / run.summary["efficiency"]["runtime_ns"]
+    traits = share, region["iterations"], sum(count for _, count in calls), np.e if region["parent"] else 1
+    return Item(region["id"], [(((site.name, site.location),), count) for site, count in calls], traits)
+
+
+def _likeness(a: Item, b: Item) -> float:
+    """The share of their call sites that two items have in common, averaged over the levels."""
+    if not (a.places and b.places):
+        return 0.7  # no evidence either way
+    levels = len(_LEVELS) if a.located and b.located else 1
+    pairs = zip(a.histograms[:levels], b.histograms, strict=False)
+    return sum(min(own[key], other[key]) for own, other in pairs for key in own.keys() & other.keys()) / levels
+
+
+def _tracks(runs: list[list[Item]], weights: tuple[float, ...], splits: bool) -> list[Track]:
+    """Each run is matched with the one before it, and with whatever that one lacked of earlier runs."""
+    tracks: list[Track] = []
+    latest: list[tuple[Track, Item]] = []
+    for number, items in enumerate(runs):
+        owners: dict[int, Track] = {}
+        for old, new in _pairs([item for _, item in latest], items, weights, splits):
+            track = latest[old][0]
+            if (first := owners.setdefault(new, track)) is not track:
+                _absorb(first, track)
+                latest = [(first if own is track else own, item) for own, item in latest]
+                owners = {at: first if own is track else own for at, own in owners.items()}
+        for new, item in enumerate(items):
+            if new not in owners:
+                tracks.append(owners.setdefault(new, [[] for _ in runs]))
+            owners[new][number].append(item.id)
+        latest = [own for own in latest if not own[0][number]] + [(owners[at], item) for at, item in enumerate(items)]
+    return [[sorted(ids) for ids in track] for track in tracks if any(track)]
+
+
+def _absorb(track: Track, other: Track) -> None:
+    for ids, more in zip(track, other, strict=True):
+        ids += more
+        more.clear()
+
+
+def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits: bool) -> list[tuple[int, int]]:
+    from scipy.optimize import linear_sum_assignment
+
+    if not (old and new):
+        return []
+    likeness = np.array([[_likeness(a, b) for b in new] for a in old])
+    before, after = (np.array([[trait or np.nan for trait in item.traits] for item in side]) for side in (old, new))
+    distance = np.minimum(np.nan_to_num(np.abs(np.log(before[:, None] / after))), _MAX_TRAIT)
+    cost = _SITE_WEIGHT * (1 - likeness) + distance @ weights
+    # The only item at its place in both runs is the same code, however much it has changed.
+    same = likeness >= _SAME_PLACE
+    alone = same & (same.sum(axis=0) == 1) & (same.sum(axis=1) == 1)[:, None]
+    cost = np.minimum(np.where(alone, np.minimum(cost, _MAX_COST / 2), cost), _MAX_COST)
+    # The large items choose first, in effect: a small one must not take the partner of a large one.
+    gain = (_MAX_COST - cost) * np.minimum(before[:, None, 0], after[:, 0]) ** 0.25
+    chosen = zip(*linear_sum_assignment(np.nan_to_num(gain), maximize=True), strict=True)
+    pairs = [(int(a), int(b)) for a, b in chosen if cost[a, b] < _MAX_COST]
+    if not splits:
+        return pairs
+    parts = _parts(pairs, same, before[:, 0], after[:, 0])
+    flipped = _parts([(b, a) for a, b in pairs], same.T, after[:, 0], before[:, 0])
+    return [*pairs, *parts, *((a, b) for b, a in flipped)]
+
+
+def _parts(
+    pairs: list[tuple[int, int]], same: np.ndarray, whole: np.ndarray, shares: np.ndarray
+) -> Iterable[tuple[int, int]]:
+    """An unmatched item is a part of a matched one at its place, if it makes up for work that the partner lacks."""
+    lacking = {a: whole[a] - shares[b] for a, b in pairs}
+    for b in sorted(set(range(len(shares))) - {b for _, b in pairs}, key=lambda b: (-shares[b], b)):
+        if hosts := [a for a in lacking if same[a, b] and lacking[a] > shares[b] / 2]:
+            host = min(hosts, key=lambda a: abs(lacking[a] - shares[b]))
+            lacking[host] -= shares[b]
+            yield host, b
