@@ -1,0 +1,1 @@
+"""Reading and writing OTF2 archives, with no other library."""

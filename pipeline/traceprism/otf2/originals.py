@@ -1,0 +1,71 @@
+"""What the store keeps of an archive beside its records, and the header and labels that make it a Paraver trace."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traceprism.otf2.archive import Archive
+from traceprism.otf2.definitions import ALONE, Definitions, read_definitions
+from traceprism.paraver.output import SIGNATURE
+from traceprism.runtime.workspace import write_json
+from traceprism.store.store import Store
+from traceprism.store.tables import Layout
+
+# Row = thread. Before alignment, a time t was (t - offset_ns - origin_ns) / (1 + drift) + origin_ns.
+LOCATIONS = Layout(
+    "locations", {"location": "i8", "type": "i4", "events": "i8", "offset_ns": "i8", "drift": "f8"}, thread=None
+)
+_FOLDER = "otf2"
+_MAX_LISTED_MEMBERS = 1 << 24
+
+
+def keep_originals(archive: Archive, root: Path, facts: dict[str, Any]) -> None:
+    (root / _FOLDER).mkdir(exist_ok=True)
+    shutil.copyfile(archive.definitions, root / _FOLDER / "global.def")
+    write_json(root / _FOLDER / "archive.json", {"definition_chunk": archive.definition_chunk, **facts})
+
+
+def stored_facts(store: Store) -> dict[str, Any]:
+    return json.loads((store.path / _FOLDER / "archive.json").read_text())
+
+
+def stored_definitions(store: Store) -> Definitions:
+    return read_definitions(store.path / _FOLDER / "global.def", stored_facts(store)["definition_chunk"])
+
+
+def communicators(definitions: Definitions) -> dict[int, np.ndarray]:
+    """The ranks in each communicator, by its number in the store. MPI_COMM_SELF is left out."""
+    lookup, found = definitions.lookup, {}
+    for number, (start, size, other, other_size) in enumerate(lookup.comms.tolist(), 1):
+        if start != ALONE:
+            members = lookup.comm_ranks[start : start + size]
+            found[number] = np.r_[members, lookup.comm_ranks[other : other + other_size]] if other_size else members
+    return found
+
+
+def paraver_header(definitions: Definitions, end_ns: int, salvaged: str | None) -> bytes:
+    rank, node = definitions.threads["rank"], definitions.threads["node"]
+    threads = np.bincount(rank, minlength=definitions.lookup.ranks)
+    node_of_rank = np.zeros(len(threads), np.int64)
+    node_of_rank[rank] = node
+    cpus = ",".join(map(str, np.bincount(node).tolist()))
+    tasks = ",".join(map("{}:{}".format, threads.tolist(), (node_of_rank + 1).tolist()))
+    comms, listed = [], 0
+    for number, members in communicators(definitions).items():
+        if len(members) and (listed := listed + len(members)) <= _MAX_LISTED_MEMBERS:
+            comms.append(f"c:1:{number}:{len(members)}:{':'.join(map(str, (members + 1).tolist()))}\n")
+    first = (
+        f"#Paraver (01/01/1970 at 00:00):{end_ns}_ns:{node.max() + 1}({cpus}):1:{len(threads)}({tasks}),{len(comms)}\n"
+    )
+    partial = f"#PARTIAL TRACE, salvaged from {' '.join(salvaged.splitlines())}\n" if salvaged else ""
+    return "".join([first, *comms, partial]).encode(errors="replace") + SIGNATURE + b"otf2\n"
+
+
+def paraver_row(definitions: Definitions) -> bytes:
+    threads, nodes = definitions.threads, definitions.node_names
+    lines = [f"LEVEL NODE SIZE {len(nodes)}", *(name or "node" for name in nodes), ""]
+    lines += [f"LEVEL THREAD SIZE {len(threads['rank'])}", *map("rank {} {}".format, threads["rank"], threads["name"])]
+    return "\n".join([*lines, ""]).encode()

@@ -1,0 +1,145 @@
+"""The records of OTF2's files: their numbers, and the fields that we read or write.
+
+A file is a row of chunks of one size, each with a header and whole records. A record is its number, the length of the
+rest, and its fields. A time stamp is a record of its own, which holds for the events after it.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+END_OF_CHUNK, END_OF_BUFFER, END_OF_FILE, CHUNK_HEADER, TIMESTAMP = 0, 1, 2, 3, 5
+LITTLE_ENDIAN, BIG_ENDIAN = 0x42, 0x23
+HEADER_SIZE = 18  # its two marks, and the numbers of the chunk's first and last event
+MIN_CHUNK, MAX_CHUNK = 1 << 18, 1 << 24
+UNDEFINED = -1
+
+FIRST_EVENT = 10
+EVENT_NAMES = dict(  # as otf2-print spells them
+    enumerate(
+        """BUFFER_FLUSH MEASUREMENT_ON_OFF ENTER LEAVE MPI_SEND MPI_ISEND MPI_ISEND_COMPLETE MPI_IRECV_REQUEST MPI_RECV
+        MPI_IRECV MPI_REQUEST_TEST MPI_REQUEST_CANCELLED MPI_COLLECTIVE_BEGIN MPI_COLLECTIVE_END OMP_FORK OMP_JOIN
+        OMP_ACQUIRE_LOCK OMP_RELEASE_LOCK OMP_TASK_CREATE OMP_TASK_SWITCH OMP_TASK_COMPLETE METRIC PARAMETER_STRING
+        PARAMETER_INT64 PARAMETER_UINT64 RMA_WIN_CREATE RMA_WIN_DESTROY RMA_COLLECTIVE_BEGIN RMA_COLLECTIVE_END
+        RMA_GROUP_SYNC RMA_REQUEST_LOCK RMA_ACQUIRE_LOCK RMA_TRY_LOCK RMA_RELEASE_LOCK RMA_SYNC RMA_WAIT_CHANGE RMA_PUT
+        RMA_GET RMA_ATOMIC RMA_OP_COMPLETE_BLOCKING RMA_OP_COMPLETE_NON_BLOCKING RMA_OP_TEST RMA_OP_COMPLETE_REMOTE
+        THREAD_FORK THREAD_JOIN THREAD_TEAM_BEGIN THREAD_TEAM_END THREAD_ACQUIRE_LOCK THREAD_RELEASE_LOCK
+        THREAD_TASK_CREATE THREAD_TASK_SWITCH THREAD_TASK_COMPLETE THREAD_CREATE THREAD_BEGIN THREAD_WAIT THREAD_END
+        CALLING_CONTEXT_ENTER CALLING_CONTEXT_LEAVE CALLING_CONTEXT_SAMPLE IO_CREATE_HANDLE IO_DESTROY_HANDLE
+        IO_DUPLICATE_HANDLE IO_SEEK IO_CHANGE_FLAGS IO_DELETE_FILE IO_OPERATION_BEGIN IO_OPERATION_TEST
+        IO_OPERATION_ISSUED IO_OPERATION_COMPLETE IO_OPERATION_CANCELLED IO_ACQUIRE_LOCK IO_RELEASE_LOCK IO_TRY_LOCK
+        PROGRAM_BEGIN PROGRAM_END NON_BLOCKING_COLLECTIVE_REQUEST NON_BLOCKING_COLLECTIVE_COMPLETE COMM_CREATE
+        COMM_DESTROY MPI_PROBE MPI_MRECV MPI_IMRECV_REQUEST MPI_IMRECV""".split(),  # noqa: SIM905
+        FIRST_EVENT,
+    )
+)
+BUFFER_FLUSH, MEASUREMENT, ENTER, LEAVE, SEND, ISEND, ISEND_COMPLETE, IRECV_REQUEST, RECV, IRECV = range(10, 20)
+CANCELLED, COLLECTIVE_BEGIN, COLLECTIVE_END, METRIC = 21, 22, 23, 31
+FORK, JOIN, TEAM_BEGIN, TEAM_END, THREAD_BEGIN, THREAD_END = 53, 54, 55, 56, 63, 65
+CONTEXT_ENTER, CONTEXT_LEAVE, PROGRAM_BEGIN, PROGRAM_END = 66, 67, 83, 84
+PROBE, MRECV, IMRECV_REQUEST, IMRECV = range(89, 93)
+
+# A field is a letter. b: a byte. q: eight bytes. n: a count of bytes, then those bytes. o: such a number as the whole
+# record, which then has no length. s: text up to a zero. l: as many numbers as the field before says. v: as many
+# typed values. A capital is a field that older versions lack.
+EVENT_FIELDS = {
+    BUFFER_FLUSH: "q",  # when it ends
+    MEASUREMENT: "b",
+    **dict.fromkeys((ENTER, LEAVE, IRECV_REQUEST, CANCELLED), "o"),  # the region or request
+    **dict.fromkeys((SEND, RECV), "nnnn"),  # peer, communicator, tag, size
+    **dict.fromkeys((ISEND, IRECV), "nnnnn"),  # and the request
+    COLLECTIVE_END: "bnnnn",  # operation, communicator, root, sent, received
+    METRIC: "nbv",
+    **dict.fromkeys((CONTEXT_ENTER, CONTEXT_LEAVE, PROGRAM_END), "n"),
+    PROGRAM_BEGIN: "nn",  # name, arguments
+    PROBE: "nnnn",  # sender, communicator, tag, message
+    **dict.fromkeys((MRECV, IMRECV_REQUEST, IMRECV), "nn"),  # message and size; message and request; request and size
+    **dict.fromkeys((COLLECTIVE_BEGIN, FORK, JOIN, TEAM_BEGIN, TEAM_END, THREAD_BEGIN, THREAD_END), ""),
+}
+_UNREAD_WITHOUT_LENGTH = dict.fromkeys((ISEND_COMPLETE, 20, 24, 28, 29, 30), "o")
+
+CLOCK, STRING, NODE, PROCESS, LOCATION, REGION, GROUP, MEMBER, CLASS, INSTANCE, COMM = (
+    5,
+    10,
+    *range(12, 16),
+    *range(18, 23),
+)
+CONTEXT, INTER_COMM = 34, 43
+DEFINITION_FIELDS = {  # all but the clock start with their id
+    CLOCK: "nnnN",  # ticks per second, global offset, length, date
+    STRING: "ns",
+    NODE: "nnnn",  # name, class, parent
+    PROCESS: "nnbnN",  # a location group: name, type, node, creator
+    LOCATION: "nnbnn",  # name, type, events, location group
+    REGION: "nnnbnnnNBBN",  # name, description, old type, file, first and last line, canonical name, role, paradigm, flags
+    GROUP: "nnbnlBBN",  # name, old type, size, members, type, paradigm, flags
+    MEMBER: "nnnbbbbnn",  # of a metric: name, description, source, mode, value type, base, exponent, unit
+    CLASS: "nblbB",  # of metrics: size, members, occurrence, recorder
+    INSTANCE: "nnnbn",  # class, recorder, kind of scope, scope
+    COMM: "nnnnN",  # name, group, parent, flags
+    CONTEXT: "nn",  # region
+    INTER_COMM: "nnnn",  # name, its two groups
+}
+
+MAPPING, CLOCK_OFFSET = 5, 6
+LOCAL_FIELDS = {MAPPING: "bnbl", CLOCK_OFFSET: "qn"}  # what is mapped, size, sparse, ids; time, offset
+MAX_FIELDS = 11
+
+
+def layouts(fields: dict[int, str]) -> np.ndarray:
+    """By record number, the letters of its fields and then zeros."""
+    table = np.zeros((256, MAX_FIELDS + 1), np.uint8)
+    for kind, letters in fields.items():
+        table[kind, : len(letters)] = list(letters.encode())
+    return table
+
+
+EVENT_LAYOUTS = layouts(EVENT_FIELDS | _UNREAD_WITHOUT_LENGTH)
+
+CPU_THREAD, GPU_STREAM, METRIC_ONLY = 1, 2, 3  # types of location
+COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6  # types of group
+UINT64, INT64, DOUBLE = 4, 8, 10
+SINCE_START, SINCE_LAST, ABSOLUTE_POINT, ABSOLUTE_NEXT = 0, 32, 17, 49  # modes of a metric
+STRICTLY_SYNCHRONOUS, SYNCHRONOUS, ASYNCHRONOUS = 0, 1, 2
+MEASUREMENT_OFF = 2
+OPERATIONS = (  # of collectives, by number
+    *("Barrier", "Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall"),
+    *("Alltoallv", "Alltoallw", "Allreduce", "Reduce", "Reduce_scatter", "Scan", "Exscan", "Reduce_scatter_block"),
+)
+
+
+class Paradigm(IntEnum):
+    USER = 1
+    OPENMP = 3
+    MPI = 4
+    CUDA = 5
+    MEASUREMENT = 6
+    PTHREAD = 7
+    GASPI = 11
+    UPC = 12
+    SHMEM = 13
+    OPENACC = 18
+    OPENCL = 19
+    NONE = 22
+    HIP = 23
+    OPENMP_TARGET = 25
+
+
+class RegionRole(IntEnum):
+    FUNCTION = 1
+    WRAPPER = 2
+    PARALLEL = 5
+    CRITICAL = 12
+    BARRIER = 15
+    IMPLICIT_BARRIER = 16
+    FLUSH = 17
+    ORDERED = 18
+    TASK_CREATE = 21
+    TASK_WAIT = 22
+    COLLECTIVE = 26
+    FILE_IO = 27
+    POINT_TO_POINT = 28
+    ARTIFICIAL = 31
+    THREAD_CREATE = 32
+    THREAD_WAIT = 33
+    FILE_METADATA = 38

@@ -1,0 +1,193 @@
+"""What OTF2's regions and metrics are in the store, which uses Extrae's numbers for event types and states."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from traceprism.otf2.records import (
+    DOUBLE,
+    OPERATIONS,
+    SINCE_LAST,
+    SINCE_START,
+    Paradigm,
+    RegionRole,
+)
+from traceprism.paraver import extrae
+from traceprism.paraver.pcf import Labels
+from traceprism.store.model import RUNNING, CallKind, EventType, Role
+
+MPI_IO, OPENMP, PTHREAD, ONE_SIDED, HOST_CALL, KERNEL = 50000005, 60000005, 61000000, 52000000, 63000000, 63100000
+SENT, RECEIVED, ROOT, CALLER = 50100001, 50100002, 50100005, extrae.CALLER_LINE + 1
+FIRST_COUNTER, FIRST_METRIC = 42001000, 95000000
+SYNCHRONISING, FORK_JOIN, IN_IO, IN_COLLECTIVE, UNTRACED, IN_OTHER = 5, 7, 12, 13, 14, 15  # states
+STANDING_IN = {FORK_JOIN: CallKind.THREADING, UNTRACED: CallKind.UNTRACED}  # states that have no event
+FLUSH_REGION, OFF_REGION = "TRACE BUFFER FLUSH", "MEASUREMENT OFF"
+
+EVENT_TYPES = {
+    event.type: event
+    for event in (
+        EventType(extrae.MPI_P2P, "MPI Point-to-point", 0, Role.CALL, CallKind.MPI_P2P),
+        EventType(extrae.MPI_COLLECTIVE, "MPI Collective Comm", 0, Role.CALL, CallKind.MPI_COLLECTIVE),
+        EventType(extrae.MPI_OTHER, "MPI Other", 0, Role.CALL, CallKind.MPI_OTHER),
+        EventType(MPI_IO, "MPI I/O", 0, Role.CALL, CallKind.MPI_IO),
+        EventType(extrae.FLUSH, "Flushing Traces", 0, Role.NESTED_CALL, CallKind.FLUSH),
+        EventType(extrae.IO_CALL, "I/O call", 0, Role.NESTED_CALL, CallKind.IO),
+        EventType(extrae.USER_FUNCTION, "User function", 0, Role.NESTED_CALL, CallKind.FUNCTION),
+        EventType(OPENMP, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(ONE_SIDED, "One-sided", 0, Role.NESTED_CALL, CallKind.OTHER),
+        EventType(HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(extrae.COMMUNICATOR, "Communicator in MPI Global OP", 0, Role.COMMUNICATOR),
+        EventType(SENT, "Send Size in MPI Global OP", 0),
+        EventType(RECEIVED, "Recv Size in MPI Global OP", 0),
+        EventType(ROOT, "Root in MPI Global OP, counted from 1", 0),
+        EventType(CALLER, "Calling function", 0, Role.CALLER_LINE),
+    )
+}
+
+_COLLECTIVES = "|".join(OPERATIONS).lower()
+_MPI_CALLS = {  # by the name after MPI_: event type and state
+    "barrier": (extrae.MPI_COLLECTIVE, SYNCHRONISING),
+    f"i?(neighbor_)?({_COLLECTIVES})": (extrae.MPI_COLLECTIVE, IN_COLLECTIVE),
+    "m?recv": (extrae.MPI_P2P, 3),
+    "[bsr]?send": (extrae.MPI_P2P, 4),
+    "test(all|any|some)?|i?m?probe": (extrae.MPI_P2P, 6),
+    "wait(all|any|some)?": (extrae.MPI_P2P, 8),
+    "i[bsr]?send|start(all)?": (extrae.MPI_P2P, 10),
+    "im?recv": (extrae.MPI_P2P, 11),
+    "i?sendrecv(_replace)?": (extrae.MPI_P2P, 16),
+    r"file_\w+": (MPI_IO, IN_IO),
+    r"\w+": (extrae.MPI_OTHER, IN_OTHER),
+}
+_MPI_NAME = re.compile(r"p?mpi_([a-z]\w*?)(_f08|_f)?_*(\(\))?\s*", re.IGNORECASE | re.ASCII)
+_ACCELERATORS = (Paradigm.CUDA, Paradigm.HIP, Paradigm.OPENCL, Paradigm.OPENACC, Paradigm.OPENMP_TARGET)
+_WAITS = (
+    *(RegionRole.WRAPPER, RegionRole.CRITICAL, RegionRole.BARRIER, RegionRole.IMPLICIT_BARRIER, RegionRole.FLUSH),
+    *(RegionRole.ORDERED, RegionRole.TASK_CREATE, RegionRole.TASK_WAIT, RegionRole.THREAD_CREATE),
+    RegionRole.THREAD_WAIT,
+)
+# For tracers that give every region the same paradigm.
+_OPENMP_WAIT = re.compile(r"(!\$omp|openmp|g?omp)[ _].*(barrier|taskwait|set_(nest_)?lock|acquire)", re.IGNORECASE)
+_PTHREAD_WAIT = re.compile(r"pthread_(join|\w+_(\w*lock|\w*wait))$|sem_wait$")
+_IO_CALL = re.compile(r"(f?(open|close|read|write|sync)|p(read|write)|(read|write)v|fflush)(64)?")
+_SENSOR = re.compile(r"energy|power|rapl|joule|watt|temp|volt", re.IGNORECASE)
+_PREFIXES = {-9: "n", -6: "u", -3: "m", 3: "k", 6: "M", 9: "G"}
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    paradigm: int = Paradigm.USER
+    role: int = RegionRole.FUNCTION
+    file: str = ""
+    line: int = 0
+
+    @property
+    def described(self) -> str:
+        place = self.file.rpartition("/")[2] + f":{self.line}" * (self.line > 0)
+        return f"{self.name} ({place})" if self.file else self.name
+
+
+@dataclass(frozen=True)
+class Callee:
+    """All regions of one name and kind: some tracers define a function once per rank."""
+
+    region: Region
+    type: int  # of the event that enters it, or 0 for none
+    value: int
+    state: int
+
+
+def find_callees(regions: Sequence[Region]) -> tuple[list[Callee], list[int]]:
+    """The callees, and which of them each region is."""
+    by_name = not any(region.paradigm == Paradigm.MPI for region in regions)
+    usual = {name: value for calls in extrae.MPI_CALLS.values() for value, name in calls.items()}
+    meanings = {region: _meaning(region, by_name) for region in set(regions)}
+    distinct = {(meanings[own][0].name, *meanings[own][1:]): meanings[own] for own in reversed(regions)}
+    place = {key: at for at, key in enumerate(sorted(distinct))}
+    callees = []
+    for key, at in place.items():
+        region, event_type, state = distinct[key]
+        value = 1 if event_type == extrae.FLUSH else 1000 + at
+        callees.append(
+            Callee(region, event_type, usual.get(region.name, value) if is_mpi(event_type) else value, state)
+        )
+    return callees, [place[meanings[own][0].name, *meanings[own][1:]] for own in regions]
+
+
+def is_mpi(event_type: int) -> bool:
+    return extrae.MPI_P2P <= event_type <= MPI_IO
+
+
+def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
+    """The region under its usual name, its event type and its state."""
+    name, paradigm, role = region.name, region.paradigm, region.role
+    by_name &= paradigm <= Paradigm.USER
+    if (call := _MPI_NAME.fullmatch(name)) and (by_name or paradigm == Paradigm.MPI):
+        found = next(own for pattern, own in _MPI_CALLS.items() if re.fullmatch(f"({pattern})(_c)?", call[1].lower()))
+        return replace(region, name=f"MPI_{call[1].capitalize()}", paradigm=Paradigm.MPI), *found
+    if role == RegionRole.ARTIFICIAL and name in (FLUSH_REGION, OFF_REGION):
+        return (region, extrae.FLUSH, IN_IO) if name == FLUSH_REGION else (region, 0, UNTRACED)
+    if role == RegionRole.ARTIFICIAL and paradigm in (Paradigm.OPENMP, Paradigm.MPI):
+        if paradigm == Paradigm.OPENMP or name != "PARALLEL":  # which early Score-P put around the whole run
+            return (region, 0, FORK_JOIN) if paradigm == Paradigm.OPENMP else (region, extrae.MPI_OTHER, IN_OTHER)
+    elif paradigm == Paradigm.MPI:
+        return region, extrae.MPI_COLLECTIVE if role == RegionRole.COLLECTIVE else extrae.MPI_P2P, IN_OTHER
+    if role in (RegionRole.FILE_IO, RegionRole.FILE_METADATA) or (by_name and _IO_CALL.fullmatch(name)):
+        return replace(region, role=RegionRole.FILE_IO), extrae.IO_CALL, IN_IO
+    if (paradigm == Paradigm.OPENMP and role in _WAITS) or (paradigm <= Paradigm.USER and _OPENMP_WAIT.match(name)):
+        return region, OPENMP, SYNCHRONISING
+    if (paradigm == Paradigm.PTHREAD and role in _WAITS) or _PTHREAD_WAIT.match(name):
+        return region, PTHREAD, SYNCHRONISING
+    if paradigm in _ACCELERATORS:
+        return region, HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
+    if paradigm in (Paradigm.GASPI, Paradigm.UPC, Paradigm.SHMEM):
+        return region, ONE_SIDED, IN_OTHER
+    return region, extrae.USER_FUNCTION, RUNNING
+
+
+@dataclass(frozen=True)
+class Member:
+    """One quantity of a metric."""
+
+    name: str
+    mode: int
+    value_type: int
+    decimal: bool
+    exponent: int
+    unit: str
+    synchronous: bool  # read at the regions' entries and exits
+
+    @property
+    def is_counter(self) -> bool:
+        """Modes mislead: tracers declare gauges as accumulated too."""
+        counts = self.synchronous and self.mode in (SINCE_START, SINCE_LAST) and self.value_type != DOUBLE
+        return counts and not _SENSOR.search(f"{self.name} {self.unit}") and not self.unit.endswith(("J", "W"))
+
+    @property
+    def scaled_unit(self) -> str | None:
+        if self.unit in ("", "#"):
+            return None
+        if self.decimal and self.exponent in _PREFIXES and len(self.unit) <= 2:
+            return _PREFIXES[self.exponent] + self.unit
+        return f"{'1e' if self.decimal else '2^'}{self.exponent} {self.unit}" if self.exponent else self.unit
+
+
+def member_types(members: Sequence[Member]) -> list[EventType]:
+    """The event type of each member. Counters of one name are one type."""
+    names = list(dict.fromkeys(member.name for member in members if member.is_counter))[: extrae.MAX_COUNTERS]
+    usual = {"PAPI_TOT_INS": extrae.INSTRUCTIONS, "PAPI_TOT_CYC": extrae.CYCLES}
+    types = {name: usual.get(name, FIRST_COUNTER + at) for at, name in enumerate(names)}
+    labels = Labels(types={event_type: name for name, event_type in types.items()})
+    counters = {event.type: event for event in extrae.describe_events(dict.fromkeys(labels.types, 0), labels)}
+    metrics: dict[tuple, EventType] = {}
+    found = []
+    for member in members:
+        if member.is_counter and member.name in types and counters[types[member.name]].column:
+            found.append(counters[types[member.name]])
+        else:
+            unit, floating = member.scaled_unit, member.value_type == DOUBLE
+            metric = EventType(FIRST_METRIC + len(metrics), member.name, 0, Role.METRIC, unit=unit, floating=floating)
+            found.append(metrics.setdefault((member.name, unit, floating), metric))
+    return found
