@@ -43,7 +43,7 @@ def main() -> None:
 
 
 def _command() -> int:
-    from traceprism.cli.batch import app
+    from traceprism.cli.studies import app
 
     try:
         app(prog_name="traceprism")
