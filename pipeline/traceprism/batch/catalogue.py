@@ -22,7 +22,7 @@ SCHEMA = pa.schema(
     | {"folder": pa.string(), "ranks": pa.int64(), "threads": pa.int64(), "runtime_ns": pa.int64()}
     | {"iterations": pa.int64(), "period_ns": pa.float64()}
     | dict.fromkeys(EFFICIENCIES, pa.float64())
-    | {"baseline_runs": pa.int64(), "regression": pa.bool_(), "reason": pa.string()}
+    | {"baseline_runs": pa.int64(), "regression": pa.bool_(), "reason": pa.string(), "salvaged": pa.string()}
 )
 _NOISE_MADS = 3 * 1.4826  # three standard deviations, in median absolute deviations
 
@@ -48,17 +48,21 @@ def figures(summary: Mapping[str, Any]) -> Run:
     """The columns that come from a run's summary. The loop is the one that takes the most time."""
     loop: dict[str, Any] = max(summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default={})
     return (
-        {name: summary["trace"][name] for name in ("ranks", "threads")}
+        {name: summary["trace"][name] for name in ("ranks", "threads", "salvaged")}
         | {name: summary["efficiency"][name] for name in ("runtime_ns", *EFFICIENCIES)}
         | {name: loop.get(name) for name in ("iterations", "period_ns")}
     )
 
 
 def flag_regressions(runs: list[Run], settings: SweepSettings) -> None:
-    """Compare each run with the latest earlier ones of the same program on as many ranks and threads."""
+    """Compare each run with the latest earlier ones of the same program on as many ranks and threads.
+
+    A salvaged run is partial: it is not compared, and is no baseline.
+    """
     histories: dict[tuple, list[Run]] = defaultdict(list)
     for run in sorted(
-        (run for run in runs if run["status"] == DONE), key=lambda run: (run["modified_ns"], run["trace"])
+        (run for run in runs if run["status"] == DONE and not run.get("salvaged")),
+        key=lambda run: (run["modified_ns"], run["trace"]),
     ):
         history = histories[run["program"], run["ranks"], run["threads"]]
         earlier = history[-settings.baseline :]

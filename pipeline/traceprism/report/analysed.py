@@ -50,11 +50,15 @@ class Analysed:
     def unit(self) -> TimeUnit:
         return TimeUnit.fitting(self.span[1])
 
+    @property
+    def rank(self) -> np.ndarray:
+        """Of each thread."""
+        return self.activity.thread_totals["rank"]
+
     @cached_property
     def threads_per_rank(self) -> np.ndarray:
         """Those that have a state."""
-        ranks = self.store.threads["rank"][self.activity.active_threads]
-        return np.bincount(ranks, minlength=self.summary["trace"]["ranks"])
+        return np.bincount(self.rank[self.activity.active_threads], minlength=self.summary["trace"]["ranks"])
 
     @cached_property
     def loops(self) -> list[Fields]:

@@ -23,6 +23,7 @@ from traceprism.report.parts import (
     number,
     percent,
     share_cell,
+    spelled,
     words,
 )
 from traceprism.store.model import Window
@@ -37,7 +38,7 @@ def clusters(run: Analysed) -> list[Block]:
     if not clustering["clusters"]:
         bursts = counted(clustering["bursts"]["total"], "burst")
         return [Absent(f"No cluster was found among the trace's {bursts}."), *_window(run)]
-    features = " and ".join(name.replace("_", " ").replace("ipc", "IPC") for name in clustering["features"])
+    features = " and ".join(map(spelled, clustering["features"]))
     text = (
         f"A burst is a stretch of computation between two calls. The {clustering['bursts']['total']:,} bursts were "
         f"grouped by {features} into {counted(clustering['cluster_count'], 'cluster')}, leaving "
@@ -96,7 +97,7 @@ def _place(cluster: Fields) -> Cell:
         for axis in cluster["shape"] or ()
         for driver in axis["drivers"][:1]
     ][:1]
-    return Cell(" → ".join(end.get("call", "(no call)") for end in ends), "; ".join(filter(None, details)))
+    return Cell(" → ".join(end.get("call", "(no call)") for end in ends), "\n".join(filter(None, details)))
 
 
 def _scatter(run: Analysed) -> Figure:
@@ -114,14 +115,17 @@ def _scatter(run: Analysed) -> Figure:
         own = 0 < cluster < _OTHERS
         marker = {"color": colour(cluster), "size": 6 if own else 4, "opacity": 0.75 if own else 0.5}
         marker["symbol"] = plots.SYMBOLS[cluster - 1] if own else "circle"
-        details = np.column_stack(
-            [examples["label"][rows] - NOISE, run.store.threads["rank"][examples["thread"][rows]]]
-        )
+        details = np.column_stack([examples["label"][rows] - NOISE, run.rank[examples["thread"][rows]]])
         hover = (
             "Cluster %{customdata[0]}" if cluster else "Noise"
         ) + ", rank %{customdata[1]}<br>%{text}<extra></extra>"
         text = [duration(own) for own in examples["duration"][rows].tolist()]
-        style = {"mode": "markers", "marker": marker, "customdata": plots.typed(details, "i4"), "zorder": int(own)}
+        style: Spec = {
+            "mode": "markers",
+            "marker": marker,
+            "customdata": plots.typed(details, "i4"),
+            "zorder": int(own),
+        }
         traces.append(plots.line(name, plots.typed(x[rows]), plots.typed(y[rows]), "", hover, text=text, **style))
         del traces[-1]["line"]
     caption = (
@@ -141,7 +145,7 @@ def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray
         ticks = plots.decades(positive.min(), positive.max(), duration)
         return values, plots.axis("Length of the burst", type="log", **ticks)
     wide = len(positive) == len(values) and positive.max() > 20 * positive.min()
-    title = f"{plots.label(words(name) if name.islower() else name)} per burst"
+    title = f"{plots.label(words(name))} per burst"
     return values, plots.axis(title, type="log" if wide else "linear")
 
 
@@ -167,7 +171,7 @@ def _window(run: Analysed) -> list[Block]:
     if length(bursts) == _BARS:
         caption += " The shortest bursts are left out."
     height = 110 + int(np.clip(22 * len(threads), 110, 420))
-    options = {"barmode": "overlay", "showlegend": True}
+    options: Spec = {"barmode": "overlay", "showlegend": True}
     figure = plots.plot(traces, unit.excerpt_axis(begin, end), _thread_axis(run, threads), height, **options)
     return [Figure("window", title, caption, {"": figure})]
 
@@ -194,7 +198,7 @@ def _shown_threads(run: Analysed) -> np.ndarray:
     active = run.activity.active_threads
     if len(active) <= _THREADS:
         return active
-    useful, rank = run.activity.thread_totals["useful_ns"][active], run.store.threads["rank"][active]
+    useful, rank = run.activity.thread_totals["useful_ns"][active], run.rank[active]
     unusual = np.searchsorted(rank, run.summary["signals"]["unusual_ranks"][:6])
     notable = np.union1d(unusual, [useful.argmin(), useful.argmax()])
     return active[np.union1d(notable, np.linspace(0, len(active) - 1, _THREADS - len(notable)).astype(int))]
@@ -218,7 +222,7 @@ def _read_window(run: Analysed, threads: np.ndarray, begin: int, end: int) -> tu
 
 
 def _thread_axis(run: Analysed, threads: np.ndarray) -> Spec:
-    rank = run.store.threads["rank"]
+    rank = run.rank
     within = threads - np.searchsorted(rank, rank[threads])
     hybrid = run.threads_per_rank.max() > 1
     names = [f"{own}.{at}" if hybrid else f"{own:,}" for own, at in zip(rank[threads], within, strict=True)]

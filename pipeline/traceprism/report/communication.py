@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceprism.api.layout import REPLAY
+from traceprism.replay import matrix
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.clusters import colour
@@ -27,7 +29,6 @@ from traceprism.report.parts import (
 from traceprism.report.reducing import block_size
 from traceprism.units import format_size
 
-_MATRIX = Path("replay") / "communication.parquet"
 _SIDE = 128
 _WAITS = {"late_sender": "for a late sender", "late_receiver": "for a late receiver", "collective": "at a collective"}
 
@@ -53,11 +54,9 @@ def calls(run: Analysed) -> list[Block]:
 
 
 def waits(run: Analysed) -> list[Block]:
-    if not (found := run.summary.get("waits")):
-        reason = (run.summary["efficiency"].get("not_measured") or {}).get("ideal_runtime_ns")
-        return [
-            Absent(f"Wait states were not measured: {(reason or 'they need messages or collectives').rstrip('.')}.")
-        ]
+    if not (found := run.summary["waits"]):
+        reason = run.summary["efficiency"]["not_measured"]["ideal_runtime_ns"]
+        return [Absent(f"Wait states were not measured, because {reason}.")]
     if not (total := sum(found["total_ns"].values())):
         return [Absent("No rank waited for another.")]
     kinds = ", ".join(f"{duration(ns)} {_WAITS[kind]}" for kind, ns in found["total_ns"].items() if ns)
@@ -90,16 +89,16 @@ def _cluster(cluster: int | None) -> Cell:
 
 
 def messages(run: Analysed) -> list[Block]:
-    if not (totals := run.summary.get("communication")) or not totals["messages"]:
+    if not (totals := run.summary["communication"]) or not totals["messages"]:
         return [Absent("The trace records no point-to-point messages, so there is no communication matrix.")]
     ranks = run.summary["trace"]["ranks"]
-    group = block_size(ranks, _SIDE)
-    sums = read_matrix(run.folder / _MATRIX, ranks, group)
+    counted_together = totals["ranks_per_block"]
+    group = block_size(ranks, _SIDE * counted_together) * counted_together
+    sums = read_matrix(run.folder / REPLAY / matrix.FILE, ranks, group)
     views = {words(name): _matrix(own, name, ranks, group) for name, own in sums.items() if own.any()}
-    text = (
-        f"{counted(totals['messages'], 'message')} carry {format_size(totals['bytes'])} between "
-        f"{counted(totals['pairs'], 'pair')} of ranks, {format_size(totals['bytes'] / totals['messages'])} on average."
-    )
+    text = f"{counted(totals['messages'], 'message')} carry {format_size(totals['bytes'])}"
+    text += f" between {counted(totals['pairs'], 'pair')} of ranks" * (counted_together == 1)
+    text += f", {format_size(totals['bytes'] / totals['messages'])} each on average."
     caption = (
         "Lines along the diagonal are exchanges between neighbours; a full row or column is a rank that all talk to."
     )

@@ -4,33 +4,51 @@ import numpy as np
 
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
-from traceprism.report.parts import MISSING, Block, Cell, Fields, Figure, Spec, Table, Text, number, percent, words
+from traceprism.report.parts import (
+    MISSING,
+    Absent,
+    Block,
+    Cell,
+    Fields,
+    Figure,
+    Spec,
+    Table,
+    number,
+    percent,
+    spelled,
+    words,
+)
 from traceprism.report.reducing import extremes
 
 # Field, depth, and what a low value means.
-_TREE = (
-    ("global_efficiency", -1, "Time is lost to any of the causes below"),
-    ("parallel_efficiency", 0, "Threads spend their time outside computation"),
+_PARALLEL = ("parallel_efficiency", 0, "Threads spend their time outside computation")
+_BY_CAUSE = (
+    _PARALLEL,
     ("load_balance", 1, "Some threads compute for longer than others"),
     ("load_balance_between_nodes", 2, "Some nodes have more work"),
     ("load_balance_within_nodes", 2, "Work is uneven inside a node"),
     ("communication_efficiency", 1, "Even the busiest thread waits"),
     ("serialization_efficiency", 2, "Ranks would wait for each other on any network"),
     ("transfer_efficiency", 2, "Moving the data takes the time"),
-    ("mpi_parallel_efficiency", 0, "Time is lost in MPI"),
-    ("mpi_load_balance", 1, "Some ranks stay outside MPI for longer"),
-    ("mpi_communication_efficiency", 1, "Even the busiest rank is in MPI"),
-    ("mpi_serialization_efficiency", 2, "Ranks would wait for each other on any network"),
-    ("mpi_transfer_efficiency", 2, "Moving the data takes the time"),
-    ("openmp_parallel_efficiency", 0, "Threads idle outside MPI"),
-    ("openmp_load_balance", 1, "Work is uneven among a rank's threads"),
-    ("openmp_communication_efficiency", 1, "The threading runtime takes the time"),
+)
+_BY_LEVEL = (
+    _PARALLEL,
+    ("mpi_parallel_efficiency", 1, "Time is lost in MPI"),
+    ("mpi_load_balance", 2, "Some ranks stay outside MPI for longer"),
+    ("mpi_communication_efficiency", 2, "Even the busiest rank is in MPI"),
+    ("mpi_serialization_efficiency", 3, "Ranks would wait for each other on any network"),
+    ("mpi_transfer_efficiency", 3, "Moving the data takes the time"),
+    ("openmp_parallel_efficiency", 1, "Threads idle outside MPI"),
+    ("openmp_load_balance", 2, "Work is uneven among a rank's threads"),
+    ("openmp_communication_efficiency", 2, "The threading runtime takes the time"),
+)
+_GLOBAL = ("global_efficiency", -1, "Time is lost to any of the causes below")
+_SCALABILITY = (
     ("computation_scalability", 0, "The total computation time grows"),
     ("instruction_scalability", 1, "More instructions are run"),
     ("ipc_scalability", 1, "Fewer instructions finish per cycle"),
     ("frequency_scalability", 1, "The cores run at a lower clock"),
 )
-_ALWAYS = ("parallel_efficiency", "load_balance", "communication_efficiency")
 # From this value: grade, mark and colour. The colours also darken, and are those of report.css.
 _GRADES = ((0.8, "good", "", "#bfe8d9"), (0.6, "fair", "▽ ", "#fbe7a6"), (-np.inf, "poor", "▼ ", "#ee9a6e"))
 _LOOPS, _POINTS = 5, 1024
@@ -56,24 +74,34 @@ def _grade(value: float) -> int:
 def efficiency_tree(columns: list[tuple[str, Fields]]) -> list[Block]:
     """The factors of each named column, and why any were not measured."""
     heads, fields = [name for name, _ in columns], [own | (own.get("hybrid") or {}) for _, own in columns]
-    tree = [row for row in _TREE if row[0] in _ALWAYS or any(own.get(row[0]) is not None for own in fields)]
-    top, explained = min(depth for _, depth, _ in tree), len(columns) <= 6
-    values = [[own.get(name) for own in fields] for name, *_ in tree]
-    rows = [
-        [Cell(words(name), indent=depth - top), *map(graded, own), *[Cell("", meaning)] * explained]
-        for (name, depth, meaning), own in zip(tree, values, strict=True)
-    ]
-    if any(own.get("ipc") for own in fields):
-        ipc = [Cell(number(own.get("ipc"), ".2f")) for own in fields]
-        rows.append([Cell("Instructions per cycle"), *ipc, *[Cell("")] * explained])
     caption = (
         "Each factor is the product of those indented under it, so follow the lowest one down. "
         "Green is 80% or more, yellow ▽ is 60 to 80%, and red ▼ is less."
     )
-    names = ["\xa0" * 5 * (depth - top) + words(name) for name, depth, _ in tree]
-    picture = Figure("efficiency", "", "", {"": _picture(names, heads, values)})
-    heads = ["Factor", *(f">{head}" for head in heads), *["When it is low"] * explained]
-    return [Table("POP efficiency factors", heads, rows, caption, len(rows), picture), *_not_measured(fields)]
+    tables = [
+        _table("efficiency", "POP efficiency factors", (_GLOBAL, *_BY_CAUSE, *_SCALABILITY), heads, fields, caption)
+    ]
+    if any(own.get("hybrid") for own in fields):
+        caption = "MPI's factors count all time outside MPI as useful. OpenMP's are what remains."
+        tables.append(_table("hybrid", "The same, split between MPI and OpenMP", _BY_LEVEL, heads, fields, caption))
+    return [*tables, *_not_measured(fields)]
+
+
+def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list[Fields], caption: str) -> Table:
+    tree = [row for row in factors if row is _PARALLEL or any(own.get(row[0]) is not None for own in fields)]
+    top, explained = min(depth for _, depth, _ in tree), len(heads) <= 6
+    values = [[own.get(field) for own in fields] for field, *_ in tree]
+    rows = [
+        [Cell(words(field), indent=depth - top), *map(graded, own), *[Cell("", meaning)] * explained]
+        for (field, depth, meaning), own in zip(tree, values, strict=True)
+    ]
+    if factors is not _BY_LEVEL and any(own.get("ipc") for own in fields):
+        ipc = [Cell(number(own.get("ipc"), ".2f")) for own in fields]
+        rows.append([Cell("Instructions per cycle"), *ipc, *[Cell("")] * explained])
+    labels = ["\xa0" * 5 * (depth - top) + words(field) for field, depth, _ in tree]
+    picture = Figure(name, "", "", {"": _picture(labels, heads, values)})
+    columns = ["Factor", *(f">{head}" for head in heads), *["When it is low"] * explained]
+    return Table(title, columns, rows, caption, len(rows), picture)
 
 
 def _not_measured(fields: list[Fields]) -> list[Block]:
@@ -81,8 +109,8 @@ def _not_measured(fields: list[Fields]) -> list[Block]:
     for own in fields:
         for name, reason in (own.get("not_measured") or {}).items():
             if not name.endswith("_ns"):
-                by_reason.setdefault(reason.rstrip("."), {})[name.replace("_", " ")] = None
-    return [Text(f"Not measured: {', '.join(names)} ({reason}).") for reason, names in by_reason.items()]
+                by_reason.setdefault(reason, {})[spelled(name)] = None
+    return [Absent(f"Not measured: {' and '.join(names)}, because {reason}.") for reason, names in by_reason.items()]
 
 
 def _picture(names: list[str], heads: list[str], values: list[list[float | None]]) -> Spec:
@@ -110,7 +138,7 @@ def _picture(names: list[str], heads: list[str], values: list[list[float | None]
 
 
 def _useful_time(run: Analysed) -> Figure:
-    threads, rank = run.threads_per_rank, run.store.threads["rank"]
+    threads, rank = run.threads_per_rank, run.rank
     useful = np.bincount(rank, run.activity.thread_totals["useful_ns"], len(threads))
     shares = 100 * useful / np.where(threads > 0, threads, np.nan) / run.runtime_ns
     kept = extremes(shares, _POINTS)

@@ -1,5 +1,7 @@
 """The loops of a run, and the time of each iteration."""
 
+from typing import Any
+
 import numpy as np
 
 from traceprism.report import plots
@@ -15,6 +17,7 @@ from traceprism.report.parts import (
     duration,
     percent,
     share_cell,
+    spelled,
     words,
 )
 from traceprism.report.reducing import block_argmax, block_size, extremes
@@ -44,7 +47,8 @@ def _row(run: Analysed, loop: Fields) -> list[Cell | str]:
     perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
     remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
     remarks += [f"The period drifts by {loop['drift']:+.0%}."] * loop["drifts"]
-    evidence = "; ".join(own.replace("_", " ").replace("mpi", "MPI").replace("ipc", "IPC") for own in loop["evidence"])
+    source, *witnesses = loop["evidence"]
+    remarks += [f"Confirmed by {'; '.join(map(spelled, witnesses))}."] * bool(witnesses)
     return [
         Cell(f"Loop\xa0{loop['id']}", indent=run.depth(loop)),
         f"{loop['iterations']:,}",
@@ -52,7 +56,7 @@ def _row(run: Analysed, loop: Fields) -> list[Cell | str]:
         percent(loop["period_cv"], 0),
         share_cell(run.share(loop)),
         f"{loop['confidence']:.2f}",
-        Cell(words(evidence), " ".join(remarks)),
+        Cell(words(source), " ".join(remarks)),
     ]
 
 
@@ -72,7 +76,7 @@ def _iterations(run: Analysed, loop: Fields) -> Spec:
         worst = worst[rows["perturbed"][worst]]
         worst = np.sort(worst[np.argsort(-times[worst], kind="stable")[:_OUTLIERS]])
         causes = [_CAUSES[cause] for cause in run.iterations(loop, ["perturbation"])["perturbation"][worst]]
-        style = {"mode": "markers", "marker": {"color": plots.RED, "symbol": "triangle-up", "size": 9}, "text": causes}
+        style: Spec = {"mode": "markers", "marker": plots.OUTLIER, "text": causes}
         x, y = plots.typed(worst + 1, "f8"), plots.typed(times[worst])
         traces.append(plots.line("Perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **style))
     shapes = [
@@ -88,9 +92,9 @@ def _iterations(run: Analysed, loop: Fields) -> Spec:
     return plots.plot(traces, x | {"showgrid": False}, y, 380, yaxis2=y2, shapes=shapes, showlegend=False)
 
 
-def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: str) -> Spec:
+def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: Any) -> Spec:
     kept = extremes(values, _POINTS)
     x, y = plots.typed(kept + 1, "f8"), plots.typed(values[kept])
-    style = {"mode": "lines+markers" if len(kept) <= 150 else "markers"}
+    style: Spec = {"mode": "lines+markers" if len(kept) <= 150 else "markers"}
     marker = {"color": colour, "size": 5 if len(kept) <= 150 else 3}
     return plots.line(name, x, y, colour, hover + "<extra></extra>", marker=marker, **style | options)

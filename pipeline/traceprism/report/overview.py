@@ -24,9 +24,9 @@ _FINDINGS = 8
 
 
 def findings(run: Analysed) -> list[Block]:
-    found = [_finding(own) for own in run.summary.get("findings", [])[:_FINDINGS]]
+    found = [_finding(own) for own in run.summary["findings"][:_FINDINGS]]
     return [
-        Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)]))),
+        Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)])), lead=True),
         Findings(found) if found else Absent("No finding: no single cause that was looked for costs much of this run."),
         Tiles(_tiles(run)),
         *_time_split(run.summary["efficiency"]),
@@ -91,11 +91,13 @@ def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
 
 def _time_split(efficiency: Fields) -> list[Block]:
     """The steps from the mean useful time to the longest, to the ideal run time and to the real one."""
-    useful, longest = efficiency["parallel_efficiency"], efficiency["communication_efficiency"]
-    if useful is None or longest is None:
-        return []
-    shares = [("useful computation", useful, plots.BLUE), ("load imbalance", longest - useful, plots.ORANGE)]
-    if (ideal := efficiency["transfer_efficiency"]) is None:
+    useful, hybrid = efficiency["parallel_efficiency"], efficiency["hybrid"]
+    level = {name.removeprefix("mpi_"): share for name, share in (hybrid or efficiency).items()}
+    mean, longest = level["parallel_efficiency"], level["communication_efficiency"]
+    shares = [("useful computation", useful, plots.BLUE)]
+    shares += [("idle threads outside MPI", mean - useful, plots.SKY)] * bool(hybrid)
+    shares.append(("load imbalance", longest - mean, plots.ORANGE))
+    if (ideal := level["transfer_efficiency"]) is None:
         shares.append(("communication and other overhead", 1 - longest, plots.GREY))
     else:
         shares += [("serialization", ideal - longest, plots.PINK), ("data transfer", 1 - ideal, plots.GREY)]

@@ -1,5 +1,6 @@
 """What pages are made of. Every string here is plain text, which the template escapes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ MISSING = "\N{EN DASH}"
 @dataclass(frozen=True)
 class Text:
     text: str
+    lead: bool = False  # a page's headline
 
 
 @dataclass(frozen=True)
@@ -130,10 +132,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def spelled(name: str) -> str:
+    """A field's name in a sentence. A counter's, such as PAPI_L1_DCM, stays as it is."""
+    return " ".join(_SPELLINGS.get(word, word) for word in re.split("[_ ]", name)) if name.islower() else name
+
+
 def words(name: str) -> str:
-    """A field's name as a label."""
-    text = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
-    return text[:1].upper() + text[1:]
+    """The same, to start a sentence or fill a cell."""
+    return spelled(name)[:1].upper() + spelled(name)[1:] if name.islower() else name
 
 
 def share_cell(share: float | None) -> Cell:

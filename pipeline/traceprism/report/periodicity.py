@@ -97,10 +97,15 @@ def _close_up(run: Analysed, signal: Signal) -> Figure:
     if run.loops:
         marks = [plots.boundaries((run.boundaries(signal.begin, signal.end) - signal.begin) / unit.ns, 0, top)]
     name, step = _SIGNALS[signal.name][0], signal.width / unit.ns
-    style = {"x0": step / 2, "dx": step, "fill": "tozeroy", "fillcolor": "rgba(0,114,178,0.15)", "showlegend": False}
+    style: Spec = {
+        "x0": step / 2,
+        "dx": step,
+        "fill": "tozeroy",
+        "fillcolor": "rgba(0,114,178,0.15)",
+        "showlegend": False,
+    }
     hover = f"%{{y:.4~g}} at %{{x:.5~g}} {unit.name}<extra></extra>"
-    trace = plots.line(name, None, plots.typed(signal.values), plots.BLUE, hover, **style)
-    trace["line"]["width"] = 1
+    trace = plots.line(name, None, plots.typed(signal.values), plots.BLUE, hover, width=1, **style)
     x = unit.excerpt_axis(signal.begin, signal.end)
     figure = plots.plot([trace, *marks], x, plots.axis(name, range=[0, top]), 270)
     return Figure("signal", title, caption, {"": figure})
@@ -173,7 +178,7 @@ def _spectrum(run: Analysed, signal: Signal) -> Spec:
     periods = (signal.end - signal.begin) / np.arange(1, len(power) + 1)
     band = np.unique(np.rint(24 * np.log2(periods)), return_inverse=True)[1]
     shares, centres = np.bincount(band, power) / (power.sum() or 1), np.bincount(band, periods) / np.bincount(band)
-    options = {"xaxis": "x2", "text": [duration(own) for own in centres], "showlegend": False}
+    options: Spec = {"xaxis": "x2", "text": [duration(own) for own in centres], "showlegend": False}
     hover = "%{x:.1f}% of the variance at %{text}<extra></extra>"
     return plots.line(
         "Spectrum", plots.typed(100 * shares), plots.typed(np.log10(centres)), plots.BLUE, hover, **options
@@ -186,7 +191,7 @@ def _period_marks(run: Analysed, signal: Signal) -> list[Spec]:
         if loop["begin_ns"] < signal.end and loop["end_ns"] > signal.begin:
             x = [loop["begin_ns"] / run.unit.ns, loop["end_ns"] / run.unit.ns]
             hover = f"Loop {loop['id']}: {duration(loop['median_period_ns'])}<extra></extra>"
-            style = {"line": {"color": plots.RED, "width": 2, "dash": "dash"}, "showlegend": not marks}
+            style: Spec = {"width": 2, "dash": "dash", "showlegend": not marks}
             y = [float(np.log10(max(loop["median_period_ns"], 1)))] * 2
             marks.append(plots.line("Detected period", x, y, plots.RED, hover, legendgroup="period", **style))
     if marks:  # the main loop's, beside its peak

@@ -22,6 +22,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW)
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x")
 INK, SOFT, GREY, PALE = "#1d2530", "#586373", "#b9c0c9", "#eceef1"
+OUTLIER = {"color": RED, "symbol": "triangle-up", "size": 10}
 BLUES = [[0, "#f7fafd"], [0.35, "#a5cde6"], [0.7, "#2f86bf"], [1, "#083763"]]
 ORANGES = [[0, "#fffaf2"], [0.35, "#f7cd85"], [0.7, "#d9820f"], [1, "#6e3400"]]
 
@@ -77,7 +78,7 @@ class TimeUnit:
 
 
 def axis(title: str, **options: Any) -> Spec:
-    style = {"gridcolor": PALE, "linecolor": GREY, "tickcolor": GREY, "showline": True, "zeroline": False}
+    style: Spec = {"gridcolor": PALE, "linecolor": GREY, "tickcolor": GREY, "showline": True, "zeroline": False}
     ticks = {"ticks": "outside", "ticklen": 4, "automargin": True, "exponentformat": "SI", "separatethousands": True}
     return {"title": {"text": title, "standoff": 8, "font": {"size": 12}}, **style, **ticks, **options}
 
@@ -106,16 +107,22 @@ def colour_bar(title: str, **options: Any) -> Spec:
     }
 
 
-def line(name: str, x: Any, y: Any, colour: str, hover: str, **options: Any) -> Spec:
-    style = {"mode": "lines", "line": {"color": colour, "width": 1.5}, "marker": {"color": colour, "size": 6}}
-    return {"type": "scatter", "name": name, "x": x, "y": y, "hovertemplate": hover} | style | options
+def line(
+    name: str, x: Any, y: Any, colour: str, hover: str, *, width: float = 1.5, dash: str = "solid", **options: Any
+) -> Spec:
+    style: Spec = {"line": {"color": colour, "width": width, "dash": dash}, "marker": {"color": colour, "size": 6}}
+    return {"type": "scatter", "mode": "lines", "name": name, "x": x, "y": y, "hovertemplate": hover} | style | options
+
+
+def marks(name: str, x: Any, y: Any, colour: str, hover: str, **marker: Any) -> Spec:
+    return line(name, x, y, colour, hover, mode="markers", marker={"color": colour, **marker})
 
 
 def series(index: int, name: str, x: Any, y: Any, hover: str, **options: Any) -> Spec:
     """One of several lines, each with a colour and a symbol of its own."""
     colour, symbol = COLOURS[index % len(COLOURS)], SYMBOLS[(index + index // len(COLOURS)) % len(SYMBOLS)]
-    marks = {"mode": "lines+markers", "marker": {"color": colour, "symbol": symbol, "size": 7}}
-    return line(name, x, y, colour, hover, **marks | options)
+    style: Spec = {"mode": "lines+markers", "marker": {"color": colour, "symbol": symbol, "size": 7}}
+    return line(name, x, y, colour, hover, **style | options)
 
 
 def band(name: str, x: Any, low: Any, high: Any, **options: Any) -> list[Spec]:
@@ -127,8 +134,9 @@ def band(name: str, x: Any, low: Any, high: Any, **options: Any) -> list[Spec]:
 def boundaries(x: np.ndarray, low: float, high: float) -> Spec:
     """Dotted lines between iterations."""
     ends = typed(np.tile([low, high, np.nan], len(x)))
-    style = {"line": {"color": INK, "width": 1, "dash": "dot"}, "hoverinfo": "skip"}
-    return line("Iteration boundaries", typed(np.repeat(x, 3), "f8"), ends, INK, "", **style)
+    return line(
+        "Iteration boundaries", typed(np.repeat(x, 3), "f8"), ends, INK, "", width=1, dash="dot", hoverinfo="skip"
+    )
 
 
 def plot(traces: list[Spec], x: Spec, y: Spec, height: int, **options: Any) -> Spec:

@@ -8,6 +8,7 @@ from traceprism.report.analysed import Analysed
 from traceprism.report.clusters import clusters
 from traceprism.report.efficiency import efficiency
 from traceprism.report.loops import loops
+from traceprism.report.metrics import metrics
 from traceprism.report.overview import findings
 from traceprism.report.page import section, write_page
 from traceprism.report.parts import Fields, Page, Section, counted, duration
@@ -27,6 +28,7 @@ _SECTIONS = {
     "Wait states": communication.waits,
     "Calls": communication.calls,
     "Messages": communication.messages,
+    "Energy and I/O": metrics,
 }
 _FORMATS = {"prv": "Paraver", "otf2": "OTF2"}
 

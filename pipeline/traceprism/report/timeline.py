@@ -31,7 +31,7 @@ def _overview(run: Analysed) -> Figure:
             size = block_size(len(values), _BINS)
             bins = _bins(run, block_means(values, size), 100, size * run.summary["signals"]["bin_ns"], 3)
             hover = f"%{{y:.0f}}% at %{{x:.6~g}} {run.unit.name}"
-            style = {"stackgroup": "all", "fillcolor": colour, "line": {"width": 0, "shape": "hvh"}, "meta": bins}
+            style: Spec = {"stackgroup": "all", "fillcolor": colour, "line": {"width": 0, "shape": "hvh"}, "meta": bins}
             traces.append(plots.line(title, None, None, colour, hover, **style))
     strip = 26 * len(lanes) / (26 * len(lanes) + 170)
     figure = plots.plot(

@@ -66,6 +66,12 @@ document.addEventListener("click", ({ target }) => {
   draw(name);
 });
 
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches("select")) return;
+  chosen[target.dataset.figure] = target.selectedIndex;
+  draw(target.dataset.figure);
+});
+
 const watcher = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
     watcher.unobserve(target);

@@ -1,0 +1,208 @@
+"""The page of a comparison: what changed between two runs, or how many runs group."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from traceprism.report import plots
+from traceprism.report.efficiency import efficiency_tree
+from traceprism.report.page import section
+from traceprism.report.parts import (
+    MISSING,
+    Absent,
+    Block,
+    Cell,
+    Fields,
+    Figure,
+    Row,
+    Table,
+    Text,
+    Tiles,
+    counted,
+    duration,
+    number,
+    percent,
+    words,
+)
+from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
+
+_BARS, _COLUMNS = 10, 8
+
+
+def write_compare_page(path: Path, study: Fields, command: list[str], settings: Fields | None = None) -> None:
+    """`study` is the content of compare.json; `command` the words after `traceprism` that make it."""
+    runs = study["runs"]
+    builders: dict[str, Callable[[Fields], list[Block]]]
+    if study["difference"]:
+        builders = {"Findings": _difference, "Changes": _changes, "Loops": _loops}
+        title = f"{runs[0]['label']} → {runs[1]['label']}"
+    else:
+        builders, title = {"Findings": _grouping}, f"{len(runs)} runs by behaviour"
+    builders |= {"Efficiency": _efficiency, "Runs": partial(_runs, folder=path.parent)}
+    sections = [section(name, partial(build, study)) for name, build in builders.items()]
+    write_study(path, study, "Comparison", title, sections, command, settings)
+
+
+def _change(ns: float | None) -> str:
+    return "+" * bool(ns and ns > 0) + duration(ns).replace("-", "\N{MINUS SIGN}")
+
+
+def _both(values: list | None, text: Callable[[Any], str]) -> str:
+    if not values or all(value is None for value in values):
+        return MISSING
+    return " → ".join(MISSING if value is None else text(value) for value in values)
+
+
+def _difference(study: Fields) -> list[Block]:
+    difference, (first, second) = study["difference"], study["runs"]
+    tiles = [
+        (f"{time_name(study)}, first", duration(first["time_ns"]), first["label"]),
+        (f"{time_name(study)}, second", duration(second["time_ns"]), second["label"]),
+        ("Change", f"{difference['ratio'] - 1:+z.1%}".replace("-", "\N{MINUS SIGN}"), _change(difference["change_ns"])),
+    ]
+    views = {
+        "By cluster and call": [(part_cell(own).text, own["change_ns"]) for own in difference["changes"][:_BARS]],
+        "By factor": [(words(own["factor"]), own["change_ns"]) for own in difference["factors"]],
+    }
+    caption = "Bars to the right make the second run slower, and bars to the left faster. The largest are on top."
+    drawn = {name: _change_bars(bars) for name, bars in views.items() if bars}
+    figure = (
+        Figure("changes", "What changed", caption, drawn) if drawn else Absent("The change could not be attributed.")
+    )
+    return [Text(difference["text"], lead=True), *notes(study), Tiles(tiles), figure]
+
+
+def _change_bars(bars: list[tuple[str, float | None]]) -> Fields:
+    changes = [change or 0 for _, change in bars]
+    unit, rows = plots.TimeUnit.fitting(max(map(abs, changes))), list(range(len(bars)))
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [change / unit.ns for change in changes],
+        "y": rows,
+        "text": [_change(change) for _, change in bars],
+        "textposition": "outside",
+        "width": 0.65,
+        "marker": {"color": [plots.RED if change > 0 else plots.BLUE for change in changes]},
+        "hovertemplate": "%{y}: %{text}<extra></extra>",
+    }
+    names = {"tickvals": rows, "ticktext": [plots.label(name, 40) + " " for name, _ in bars], "ticks": ""}
+    y = plots.axis("", range=[len(bars) - 0.5, -0.5], showgrid=False, showline=False, **names)
+    low, high = min(0, *changes), max(0, *changes)
+    room = (high - low) / 8 or 1  # for the labels
+    x = unit.axis("Change in time per thread", (low - room, high + room), zeroline=True, zerolinecolor=plots.SOFT)
+    return plots.plot([trace], x, y, 340)
+
+
+def _changes(study: Fields) -> list[Block]:
+    changes = study["difference"]["changes"]
+    forms: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "time_ns": ("Time per thread", duration),
+        "calls": ("Count", lambda count: f"{count:{',.0f' if count >= 100 else '.3g'}}"),
+        "ipc": ("IPC", "{:.2f}".format),
+        "load_balance": ("Balance", "{:.0%}".format),
+    }
+    forms = {name: form for name, form in forms.items() if any(any(own[name] or ()) for own in changes)}
+    rows: list[Row] = [
+        [
+            part_cell(own, own["cause"]),
+            _change(own["change_ns"]),
+            *(_both(own[name], text) for name, (_, text) in forms.items()),
+        ]
+        for own in changes
+    ]
+    heads = ["Part", ">Change", *(f">{head}" for head, _ in forms.values())]
+    return [
+        Table(
+            "Clusters and calls", heads, rows, "Each pair is first run → second run. The changes add up to the whole."
+        )
+    ]
+
+
+def _loops(study: Fields) -> list[Block]:
+    if not (loops := study["difference"]["loops"]):
+        return [Absent("Neither run has a loop.")]
+    rows: list[Row] = [
+        [
+            _both(loop["regions"], str),
+            _both(loop["iterations"], number),
+            _both(loop["period_ns"], duration),
+            _both(loop["parallel_efficiency"], percent),
+            _change(loop["change_ns"]),
+        ]
+        for loop in loops
+    ]
+    heads = ["Loop", ">Iterations", ">Period", ">Parallel efficiency", ">Change in time"]
+    return [Table("Matched loops", heads, rows, "A dash is a loop that one of the runs lacks.")]
+
+
+def _grouping(study: Fields) -> list[Block]:
+    if not (grouping := study["grouping"]):
+        return [Absent("The runs could not be grouped."), *notes(study)]
+    groups, runs = grouping["groups"], study["runs"]
+    text = f"The {len(runs)} runs fall into {len(groups)} groups." if len(groups) > 1 else "The runs behave alike."
+    if grouping["silhouette"] is not None and len(groups) > 1:
+        text += f" Their silhouette is {grouping['silhouette']:.2f}, where 1 means perfectly apart."
+    rows: list[Row] = [
+        [
+            Cell(f"Group\xa0{group['id']}", colour=plots.COLOURS[index % len(plots.COLOURS)]),
+            f"{len(group['runs']):,}",
+            runs[group["typical"]]["label"],
+            "\n".join(
+                f"{words(own['feature'])}: {number(own['mean'], '.3g')} against {number(own['others'], '.3g')}"
+                for own in group["traits"]
+            )
+            or MISSING,
+        ]
+        for index, group in enumerate(groups)
+    ]
+    table = Table("Groups", ["Group", ">Runs", "Typical run", "What sets it apart from the others"], rows)
+    return [Text(text, lead=True), *notes(study), table, _components(study)]
+
+
+def _components(study: Fields) -> Figure:
+    grouping, traces = study["grouping"], []
+    for index, group in enumerate(grouping["groups"]):
+        x, y = zip(*(grouping["points"][run] for run in group["runs"]), strict=True)
+        labels = [plots.label(study["runs"][run]["label"]) for run in group["runs"]]
+        traces.append(plots.series(index, f"Group {group['id']}", x, y, "%{text}", text=labels, mode="markers"))
+        traces[-1]["marker"]["size"] = 10
+    x_axis, y_axis = (
+        plots.axis(f"{order} component ({percent(share, 0)} of the variance)")
+        for order, share in zip(("First", "Second"), grouping["explained_variance"], strict=True)
+    )
+    caption = "Each mark is a run, and near marks behave alike; point at one for its name."
+    if grouping["selected"]:
+        caption += f" The groups rest on: {', '.join(map(words, grouping['selected']))}."
+    return Figure(
+        "groups", "Runs by behaviour", caption, {"": plots.plot(traces, x_axis, y_axis, 400, showlegend=True)}
+    )
+
+
+def _efficiency(study: Fields) -> list[Block]:
+    runs = study["runs"]
+    if study["difference"]:
+        return efficiency_tree(list(zip(("First", "Second"), runs, strict=True)))
+    if len(runs) <= _COLUMNS or not study["grouping"]:
+        return efficiency_tree([(run["label"], run) for run in runs[:_COLUMNS]])
+    groups = study["grouping"]["groups"][:_COLUMNS]
+    columns = [(f"Group {group['id']}", runs[group["typical"]]) for group in groups]
+    return [Text(f"These are the typical runs of {counted(len(groups), 'group')}."), *efficiency_tree(columns)]
+
+
+def _runs(study: Fields, folder: Path) -> list[Block]:
+    grouped = bool(study["grouping"])
+    rows: list[Row] = [
+        [
+            run_cell(run, folder),
+            *[number(run["group"])] * grouped,
+            f"{run['ranks']:,}",
+            f"{run['threads']:,}",
+            duration(run["time_ns"]),
+            percent(run["parallel_efficiency"]),
+        ]
+        for run in study["runs"]
+    ]
+    heads = ["Run", *[">Group"] * grouped, ">Ranks", ">Threads", f">{time_name(study)}", ">Parallel efficiency"]
+    return [Table("Compared runs", heads, rows, "A name leads to that run's own report.", shown=20)]

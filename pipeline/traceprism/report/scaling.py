@@ -1,0 +1,211 @@
+"""The page of a scaling study."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from traceprism.report import plots
+from traceprism.report.efficiency import efficiency_tree
+from traceprism.report.page import section
+from traceprism.report.parts import (
+    MISSING,
+    Absent,
+    Block,
+    Cell,
+    Fields,
+    Figure,
+    Row,
+    Spec,
+    Table,
+    Text,
+    Tiles,
+    duration,
+    number,
+    percent,
+    words,
+)
+from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
+
+_FACTORS = (
+    "load_balance",
+    "communication_efficiency",
+    "serialization_efficiency",
+    "transfer_efficiency",
+    "computation_scalability",
+)
+
+
+def write_scaling_page(path: Path, study: Fields, command: list[str], settings: Fields | None = None) -> None:
+    """`study` is the content of scaling.json; `command` the words after `traceprism` that make it."""
+    builders: dict[str, Callable[[Fields], list[Block]]] = {
+        "Findings": _findings,
+        "Predictions": _predictions,
+        "Efficiency": _efficiency,
+        "Losses": _losses,
+        "Runs": partial(_runs, folder=path.parent),
+    }
+    sections = [section(title, partial(build, study)) for title, build in builders.items()]
+    first, last = study["runs"][0], study["runs"][-1]
+    title = f"{study['kind'].capitalize()} scaling from {first['size']:,} to {_size(study, last)}"
+    write_study(path, study, "Scaling study", title, sections, command, settings)
+
+
+def _size(study: Fields, run: Fields) -> str:
+    return f"{run['size']:,} {study['axis'].removesuffix('s' * (run['size'] == 1))}"
+
+
+def _times(speedup: float | None) -> str:
+    return MISSING if speedup is None else f"{speedup:{'.3g' if speedup < 999 else ',.0f'}}\N{MULTIPLICATION SIGN}"
+
+
+def _findings(study: Fields) -> list[Block]:
+    last, limit = study["runs"][-1], study["limit"]
+    tiles = [
+        (f"Speedup on {_size(study, last)}", _times(last["speedup"]), f"of an ideal {_times(last['ideal_speedup'])}"),
+        (
+            "Global efficiency there",
+            percent(last["global_efficiency"]),
+            f"parallel efficiency {percent(last['parallel_efficiency'])}",
+        ),
+    ]
+    tiles += [
+        (
+            f"Predicted on {_size(study, own)}",
+            _times(own["speedup"]),
+            f"{_interval(own)}; {own['reliability']} reliability",
+        )
+        for own in study["predictions"][-1:]
+    ]
+    headline = limit["text"] if limit else "No factor limits the scaling over these runs."
+    anomalies = [Text(f"{run['label']}: {run['anomaly']}") for run in study["runs"] if run["anomaly"]]
+    return [
+        Text(headline, lead=True),
+        Text(study["kind_evidence"]),
+        *anomalies,
+        *notes(study),
+        Tiles(tiles),
+        _speedup(study),
+    ]
+
+
+def _interval(prediction: Fields) -> str:
+    return f"{_times(prediction['speedup_low'])} to {_times(prediction['speedup_high'])}"
+
+
+def _size_axis(study: Fields) -> Spec:
+    sizes = sorted({own["size"] for own in [*study["runs"], *study["predictions"]]})
+    return plots.axis(study["axis"].capitalize(), type="log", tickvals=sizes, tickformat=",d")
+
+
+def _speedup(study: Fields) -> Figure:
+    runs, fit, predictions = study["runs"], study["fit"], study["predictions"]
+    hover = f"%{{y:.3~r}} on %{{x:,.0f}} {study['axis']}"
+    sizes, ideal = (fit["sizes"], fit["ideal_speedup"]) if fit else _columns(runs, "size", "ideal_speedup")
+    traces = [plots.line("Ideal", sizes, ideal, plots.GREY, hover)]
+    caption = "The gap to the ideal line is the loss. Both axes are logarithmic."
+    if fit:
+        traces += plots.band(f"{fit['level']:.0%} interval", sizes, fit["speedup"]["low"], fit["speedup"]["high"])
+        traces.append(plots.line("Fitted factors", sizes, fit["speedup"]["value"], plots.BLUE, hover))
+        traces.append(plots.line("Amdahl's law", sizes, fit["amdahl_speedup"], plots.ORANGE, hover, dash="dash"))
+        caption += " The blue curve is the product of the fitted factors; a plain Amdahl fit is there for comparison."
+    for name, rows, colour, symbol in (
+        ("Measured", [run for run in runs if not run["anomaly"]], plots.INK, "circle"),
+        ("Anomalous", [run for run in runs if run["anomaly"]], plots.RED, "triangle-up"),
+        ("Predicted", predictions, plots.BLUE, "diamond-open"),
+    ):
+        if rows:
+            x, speedups = _columns(rows, "size", "speedup")
+            traces.append(plots.marks(name, x, speedups, colour, hover, symbol=symbol, size=9))
+    known = [value for trace in traces for value in trace["y"] if value and value > 0] or [1]
+    ticks = plots.decades(min(known), 1.01 * max(known), "{:,g}".format)
+    y = plots.axis(f"Speedup over {_size(study, runs[study['reference']])}", type="log", **ticks)
+    return Figure("speedup", "Speedup", caption, {"": plots.plot(traces, _size_axis(study), y, 420)})
+
+
+def _columns(rows: list[Fields], *names: str) -> list[list]:
+    return [[row[name] for row in rows] for name in names]
+
+
+def _predictions(study: Fields) -> list[Block]:
+    if not study["predictions"]:
+        return [Absent("Nothing was predicted. Ask for a size with --predict, given enough runs to fit.")]
+    rows: list[Row] = [
+        [
+            _size(study, own).replace(" ", "\xa0"),
+            _times(own["speedup"]),
+            _interval(own),
+            duration(own["time_ns"]),
+            _times(own["amdahl_speedup"]),
+            words(own["limit"]) if own["limit"] else MISSING,
+            Cell(own["reliability"].capitalize(), " ".join(own["reasons"])),
+        ]
+        for own in study["predictions"]
+    ]
+    heads = ["Size", ">Speedup", ">Interval", f">{time_name(study)}", ">By Amdahl", "Limited by", "Reliability"]
+    caption = ""
+    if test := (study["fit"] or {}).get("backtest"):
+        caption = (
+            f"As a check, a fit without the largest run predicts {_times(test['predicted'])} on {_size(study, test)}, "
+            f"where {_times(test['measured'])} was measured."
+        )
+    return [Table("Predicted runs", heads, rows, caption)]
+
+
+def _efficiency(study: Fields) -> list[Block]:
+    runs, fitted = study["runs"], (study["fit"] or {}).get("factors", {})
+    names = list(fitted) or [name for name in _FACTORS if any(run.get(name) is not None for run in runs)]
+    hover, traces = f"%{{y:.1%}} on %{{x:,.0f}} {study['axis']}", []
+    for index, name in enumerate(names):
+        values = [(run | (run.get("hybrid") or {})).get(name) for run in runs]
+        style: Spec = {"legendgroup": name, "mode": "markers" if fitted else "lines+markers"}
+        traces.append(plots.series(index, words(name), [run["size"] for run in runs], values, hover, **style))
+        if fitted:
+            model = f"{hover}<extra>{plots.label(fitted[name]['model'])}</extra>"
+            curve = study["fit"]["sizes"], fitted[name]["value"], traces[-1]["marker"]["color"], model
+            traces.append(plots.line("", *curve, legendgroup=name, showlegend=False))
+    caption = "The factor that falls fastest limits the scaling."
+    caption += " Marks are measured, and lines are the fitted models." * bool(fitted)
+    figure = plots.plot(traces, _size_axis(study), plots.axis("Efficiency", tickformat=".0%"), 380)
+    tree = efficiency_tree([(_size(study, run), run) for run in runs])
+    return [*tree, Figure("factors", "Factors by size", caption, {"": figure})]
+
+
+def _losses(study: Fields) -> list[Block]:
+    if not study["losses"]:
+        return [Absent("The loss could not be attributed to clusters or calls.")]
+    runs, reference = study["runs"], study["reference"]
+    shown = [at for at in range(len(runs)) if at != reference][-6:]
+    rows: list[Row] = [
+        [
+            part_cell(part),
+            duration(part["time_ns"][reference]),
+            *(Cell(number(part["loss"][at], "+z.1%"), duration(part["time_ns"][at])) for at in shown),
+        ]
+        for part in study["losses"]
+    ]
+    heads = [
+        "Part",
+        f">Time on {_size(study, runs[reference])}",
+        *(f">Loss on {_size(study, runs[at])}" for at in shown),
+    ]
+    caption = (
+        "A loss is the share of that run's time that the part takes beyond ideal scaling; a negative one is a gain. "
+        "Under it is the part's mean time per thread."
+    )
+    return [Table("Where the loss is", heads, rows, caption, shown=6)]
+
+
+def _runs(study: Fields, folder: Path) -> list[Block]:
+    rows: list[Row] = [
+        [
+            run_cell(run, folder, run["anomaly"]),
+            f"{run['ranks']:,}",
+            f"{run['threads']:,}",
+            duration(run["time_ns"]),
+            _times(run["speedup"]),
+            _times(run["ideal_speedup"]),
+        ]
+        for run in study["runs"]
+    ]
+    heads = ["Run", ">Ranks", ">Threads", f">{time_name(study)}", ">Speedup", ">Ideal"]
+    return [Table("Measured runs", heads, rows, "A name leads to that run's own report.", shown=20)]
