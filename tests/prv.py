@@ -25,10 +25,14 @@ def message(sender, receiver, sent, received, size=8, posted=None):
     return (3, sender + 1, 1, sender + 1, 1, sent, sent, receiver + 1, 1, receiver + 1, 1, posted, received, size, 0)
 
 
+def text(records):
+    return "".join(":".join(map(str, record)) + "\n" for record in records)
+
+
 def write(path, records, ranks=None, *, in_order=True):
     records = sorted(records, key=lambda record: record[5]) if in_order else records
     ranks = ranks or max(record[3] for record in records)
-    Path(path).write_text(header(ranks) + "".join(":".join(map(str, record)) + "\n" for record in records))
+    Path(path).write_text(header(ranks) + text(records))
     return Path(path)
 
 

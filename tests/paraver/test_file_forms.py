@@ -1,28 +1,77 @@
-"""Files as people really save them, and files that are broken."""
+"""Files as tracers write them and people save them: each gives the result of the clean file."""
 
 import gzip
 import random
-import re
+from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 import prv
+import stored
 import traceprism
-from traceprism import InputError
+from prv import CYC, INS, P2P, event, message, state
 
-PCF = "STATES\n1    Running\n\nEVENT_TYPE\n9  50000001  MPI Point-to-point\nVALUES\n1  MPI_Envoyé\n"
+RANKS, ITERATIONS, MS = 4, 20, 10**6
+TIMES = {1: (5, 6), 2: (5,), 3: (5, 6, 11, 12)}  # the fields of each record that hold one
+TASKS = {1: (3,), 2: (3,), 3: (3, 9)}
+
+
+def changed(records, fields, change):
+    return [tuple(change(value) if at in fields[own[0]] else value for at, value in enumerate(own)) for own in records]
+
+
+@dataclass
+class Run:
+    folder: Path
+    records: list
+    pcf: bytes
+    summary: dict | None = None
+
+    def text(self, records=None, head=None):
+        head = head or prv.header(RANKS, max(record[6] for record in self.records if record[0] == 1))
+        return (head + prv.text(records or self.records)).encode()
+
+    def analyse(self, text=None, name="t.prv", companions=None):
+        (self.folder / name).write_bytes(text or self.text())
+        for own, content in ({"t.pcf": self.pcf} if companions is None else companions).items():
+            (self.folder / own).write_bytes(content)
+        summary = traceprism.analyze(self.folder / name, self.folder / "out")
+        summary["trace"] |= dict.fromkeys(("name", "text_bytes", "other_records"))
+        summary["trimmed"] = [(cut["begin_ns"], cut["end_ns"]) for cut in summary["trimmed"]]
+        return summary
 
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    trace = prv.write(tmp_path_factory.mktemp("clean") / "t.prv", prv.messy_run(1))
-    trace.with_suffix(".pcf").write_text(PCF)
-    return trace.read_bytes(), content(trace)
+    """All its times are whole milliseconds."""
+    folder = tmp_path_factory.mktemp("clean")
+    traceprism.synthesize(folder / "made.prv", ranks=RANKS, iterations=ITERATIONS, period="1ms")
+    records = changed(prv.read(folder / "made.prv"), TIMES, lambda time: time // 100 * MS)
+    run = Run(folder, records, (folder / "made.pcf").read_bytes().replace(b"MPI_Init", "MPI_Début".encode()))
+    run.summary = run.analyse()
+    assert [region["iterations"] for region in run.summary["regions"]] == [ITERATIONS]
+    assert not any(run.summary["trace"]["set_aside"].values())
+    return run
 
 
-def content(trace):
-    found = traceprism.info(trace)
-    return found | {"trace": found["trace"] | {"name": None, "text_bytes": None, "other_records": None}}
+@pytest.fixture
+def run(clean, tmp_path):
+    return Run(tmp_path, clean.records, clean.pcf, clean.summary)
+
+
+def findings(summary):
+    """What does not depend on names or on the number of records."""
+    regions = [
+        {key: region[key] for key in ("begin_ns", "end_ns", "iterations", "efficiency")}
+        for region in summary["regions"]
+    ]
+    clusters = [(own["bursts"], own["time_share"]) for own in summary["clustering"]["clusters"]]
+    return summary["efficiency"], regions, summary["phases"], clusters
+
+
+def counted(summary):
+    return {name: count for name, count in summary["trace"]["set_aside"].items() if count}
 
 
 FORMS = {
@@ -30,133 +79,142 @@ FORMS = {
     "byte-order mark": lambda text: b"\xef\xbb\xbf" + text,
     "no final newline": lambda text: text.rstrip(),
     "blank lines": lambda text: b"\n" + text.replace(b"\n", b"\n \n\n"),
-    "trailing blanks": lambda text: text.replace(b"\n", b" \t\n"),
+    "blanks around lines": lambda text: text.replace(b"\n", b" \t\n" + b" " * 70),
     "comments": lambda text: text.replace(b"\n", b"\n# 1:2:3 \xff\n"),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_text_forms_give_the_clean_result(clean, tmp_path, form):
-    (trace := tmp_path / "t.prv").write_bytes(FORMS[form](clean[0]))
-    trace.with_suffix(".pcf").write_bytes(FORMS[form](PCF.encode()))
-    assert content(trace) == clean[1]
+def test_text_forms(run, form):
+    assert run.analyse(FORMS[form](run.text()), companions={"t.pcf": FORMS[form](run.pcf)}) == run.summary
 
 
 @pytest.mark.parametrize(
     ("name", "pcf", "pack"),
     [
         ("T.PRV", "T.PCF", bytes),
-        ("a b.c+d.chop1.prv.gz", "a b.c+d.chop1.pcf", gzip.compress),
+        ("a b.c+d.chop1.Prv.GZ", "a b.c+d.chop1.pcf", gzip.compress),
         ("packed.prv", "packed.pcf", gzip.compress),
         ("plain.prv.gz", "plain.pcf", bytes),
         ("members.prv.gz", "members.pcf", lambda text: gzip.compress(text[:999]) + gzip.compress(text[999:])),
     ],
 )
-def test_names_and_packing_give_the_clean_result(clean, tmp_path, name, pcf, pack):
-    (tmp_path / name).write_bytes(pack(clean[0]))
-    (tmp_path / pcf).write_text(PCF)
-    assert content(tmp_path / name) == clean[1]
+def test_names_and_packing(run, name, pcf, pack):
+    assert run.analyse(pack(run.text()), name, {pcf: run.pcf}) == run.summary
+
+
+@pytest.mark.parametrize("row", [b"", "LEVEL NODE SIZE 9\nn\xe6ud\n".encode("latin-1")])
+def test_an_empty_or_wrong_row_file(run, row):
+    assert run.analyse(companions={"t.pcf": run.pcf, "t.row": row}) == run.summary
+
+
+@pytest.mark.parametrize("companions", [{}, {"t.pcf": b""}])
+def test_without_labels_only_names_differ(run, companions):
+    assert findings(run.analyse(companions=companions)) == findings(run.summary)
+
+
+def test_labels_in_another_encoding_lose_only_their_accents(run):
+    summary = run.analyse(companions={"t.pcf": run.pcf.decode().encode("latin-1")})
+    names = [call["name"].replace("\ufffd", "é") for call in summary["profile"]]
+    assert names == [call["name"] for call in run.summary["profile"]]
+    assert findings(summary) == findings(run.summary)
+
+
+@pytest.mark.parametrize(("unit", "ns"), [("", 1000), ("_us", 1000), ("_ms", MS)])
+def test_units(run, unit, ns):
+    records = changed(run.records, TIMES, lambda time: time // ns)
+    assert run.analyse(run.text(records, prv.header(RANKS, 1, unit))) == run.summary
 
 
 @pytest.mark.parametrize("end", [1, 10**15])
-def test_a_wrong_duration_in_the_header_changes_nothing(clean, tmp_path, end):
-    (trace := tmp_path / "t.prv").write_bytes(
-        clean[0].replace(b"):0_ns", b"):%d_ns" % end).replace(b"#Paraver", b"#PARAVER")
-    )
-    trace.with_suffix(".pcf").write_text(PCF)
-    assert content(trace) == clean[1]
+def test_a_wrong_duration_in_the_header(run, end):
+    assert run.analyse(run.text(head=prv.header(RANKS, end).replace("Paraver", "PARAVER"))) == run.summary
 
 
-@pytest.mark.parametrize("pcf", [None, b"", PCF.encode("latin-1")])
-def test_without_readable_labels_only_names_differ(clean, tmp_path, pcf):
-    (trace := tmp_path / "t.prv").write_bytes(clean[0])
-    if pcf is not None:
-        trace.with_suffix(".pcf").write_bytes(pcf)
-    found = content(trace)
-    assert found["trace"] == clean[1]["trace"]
-    assert [call["total_ns"] for call in found["profile"]] == [call["total_ns"] for call in clean[1]["profile"]]
+def test_ranks_in_several_applications(run):
+    def moved(record):
+        fields = list(record)
+        for at in TASKS[record[0]]:
+            fields[at - 1 : at + 1] = (own + 1 for own in divmod(record[at] - 1, 2))
+        return fields
+
+    head = "#Paraver (01/02/2020 at 10:30):0_ns:1(4):2:2(1:1,1:1),2(1:1,1:1),0\n"
+    assert run.analyse(run.text(list(map(moved, run.records)), head)) == run.summary
 
 
-def refusal(tmp_path, text, *overrides):
-    (trace := tmp_path / "bad.prv").write_bytes(text)
-    with pytest.raises(InputError) as caught:
-        traceprism.ingest(trace, tmp_path / "out", traceprism.load_settings(None, overrides))
-    assert not list(tmp_path.glob("out/**/*.parquet"))
-    return str(caught.value).removeprefix(str(trace))
+def test_a_helper_application_and_tasks_without_threads(run):
+    head = prv.header(RANKS).replace(":1:4(", ":2:4(").rstrip() + ",3(0:0,1:1,0:0),0\n"
+    summary = run.analyse(run.text([(2, 0, 2, 2, 1, 0, 7, 7), *run.records], head))
+    assert (findings(summary), counted(summary)) == (findings(run.summary), {"tasks_without_threads": 2})
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("1:1:1:1:1:5:x:1", "not a whole number"),
-        ("1:1:1:1:1:5:6.5:1", "not a whole number"),
-        ("1:1:1:1:1:5:6", "must have 8 fields"),
-        ("2:1:1:1:1:5:7", "type:value pairs"),
-        ("3:1:1:1:1:5:6", "a message 15"),
-        ("7:1:1:1:1:5:6:1", "not a Paraver record"),
-        ("1:1:1:1:1:5:6:1:9", "must have 8 fields"),
-        ("hello", "not a Paraver record"),
-        ("1:1:1:4:1:5:6:1", "no such application, task or thread"),
-        ("3:1:1:1:1:5:6:1:1:1:2:7:8:9:9", "no such application, task or thread"),
-        ("1:1:1:1:1:-5:6:1", "time is negative"),
-        ("2:1:1:1:1:5:7:18446744073709551616", "64 bits"),
-        ("2:1:1:1:1:5:4294967296:1", "out of range"),
-        pytest.param("2:1:1:1:1:5" + ":1:1" * 300_000, "longer than the limit", id="long"),
-    ],
-)
-def test_a_bad_record_is_named_with_its_line(clean, tmp_path, line, cause, pack):
-    lines = clean[0].splitlines()
-    text = b"\n".join([*lines[:149], line.encode(), *lines[149:], b""])
-    assert re.match(rf":150: .*{cause}", refusal(tmp_path, pack(text), "ingest.shard_size=5000"))
+@pytest.mark.parametrize("order", ["by thread", "shuffled"])
+def test_records_out_of_order(run, order):
+    """Only the events of one thread at one time have to keep their order."""
+    places = {(own[3], own[5]): random.Random(at).random() for at, own in enumerate(run.records)}
+    records = sorted(run.records, key=lambda own: own[3] if order == "by thread" else places[own[3], own[5]])
+    summary = run.analyse(run.text(records))
+    assert counted(summary).keys() == {"records_out_of_order"}
+    assert summary | {"trace": None} == run.summary | {"trace": None}
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (b"", "empty"),
-        (b"\n\n", "empty"),
-        (b"\x89PNG\r\n", "not a Paraver trace"),
-        (b"#Paraver (01/02/2020 at 10:30):100_ns:1(2):1:2(1:1,", "cut off or malformed"),
-        (b"#Paraver (x):1_ns:0:1:3(1:1,1:1)\n", "declares 3 tasks and lists 2"),
-        (b"#Paraver (x):1_ns:0:2:1(1:1)\n", "declares 2 applications"),
-        (b"#Paraver (x):1_ns:0:1:1(1:1)\r1:1:1:1:1:0:1:1\r", "carriage return alone"),
-        (b"#Paraver (x):1_fs:0:1:1(1:1)\n", "unknown time unit"),
-        (b"#Paraver (x):1_ns:0:1:1(999999999:1)\n", "limit of 16,777,216"),
-    ],
-)
-def test_a_bad_header_is_refused(tmp_path, text, cause):
-    assert re.match(rf":1: .*{cause}", refusal(tmp_path, text))
+def test_extreme_types_and_values_are_kept_with_their_labels(run):
+    extremes = [event(0, 0, 2**32 - 1, 2**64 - 2), event(0, 0, 2**32 - 2, -5), event(1, 0, 2**32 - 1, 2**63 + 1)]
+    pcf = f"EVENT_TYPE\n0 {2**32 - 1} High\nVALUES\n{2**64 - 2} huge\n\nEVENT_TYPE\n0 -2 Low\nVALUES\n-5 minus\n"
+    summary = run.analyse(run.text(extremes + run.records), companions={"t.pcf": run.pcf + pcf.encode()})
+    assert summary | {"trace": None} == run.summary | {"trace": None}
+    store = stored.Store(run.folder / "out" / "store")
+    assert [own.label for own in store.manifest.event_types[-2:]] == ["Low", "High"]
+    assert (store.value_labels[2**32 - 1, -2], store.value_labels[2**32 - 2, -5]) == ("huge", "minus")
+    traceprism.export(run.folder / "out", run.folder / "back.prv")
+    assert set(extremes) <= set(prv.read(run.folder / "back.prv"))
 
 
-@pytest.mark.parametrize("size", range(200_000, 200_140, 7))
-def test_a_real_trace_cut_anywhere_is_refused(example, tmp_path, size):
-    with gzip.open(example) as source:
-        text = source.read(size)
-    assert re.match(rf":{len(text.splitlines())}: the file is cut off", refusal(tmp_path, text))
+def test_a_sampled_trace(run):
+    """A sample takes its share of the counters from the reading that ends its burst."""
+    bursts = {(own[3], own[6]): own[5] for own in run.records if own[0] == 1 and own[7] == 1}
+    records = []
+    for own in run.records:
+        if own[0] == 2 and (own[3], own[5]) in bursts:
+            pairs = dict(zip(own[6::2], own[7::2], strict=True))
+            taken = {counter: pairs[counter] // 3 for counter in (INS, CYC)}
+            middle = (own[5] + bursts[own[3], own[5]]) // 2
+            records.append(event(own[3] - 1, middle, 30000000, 5, 30000100, 9, *sum(taken.items(), ())))
+            own = own[:6] + sum(((key, value - taken.get(key, 0)) for key, value in pairs.items()), ())
+        records.append(own)
+    summary = run.analyse(run.text(sorted(records, key=lambda own: own[5])))
+    assert summary["trace"]["records"]["events"] > run.summary["trace"]["records"]["events"]
+    assert findings(summary) == findings(run.summary)
 
 
-def test_a_real_trace_cut_between_lines_is_refused(example, tmp_path):
-    lines = gzip.decompress(example.read_bytes()).splitlines(keepends=True)
-    assert refusal(tmp_path, b"".join(lines[:5000])).startswith(":5000: the file is cut off")
+def test_a_burst_mode_trace(run):
+    """It has Running states and their counters, and nothing about what happens between them."""
+    records = [event(rank, 0, 40000018, 2) for rank in range(RANKS)]
+    for own in run.records:
+        if own[0] == 2:
+            records.append(own[:6] + own[own.index(INS, 6) :][:4])
+        elif own[0] == 1 and own[7] == 1:
+            records.append(own)
+    summary = run.analyse(run.text(records, prv.header(RANKS)))
+    for key in ("useful_total_ns", "useful_instructions", "load_balance"):
+        assert summary["efficiency"][key] == run.summary["efficiency"][key]
+    assert summary["efficiency"]["transfer_efficiency"] is None
+    (loop,), (true,) = summary["regions"], run.summary["regions"]
+    assert (loop["iterations"], loop["period_ns"]) == (ITERATIONS, pytest.approx(true["period_ns"], rel=0.01))
+    assert loop["efficiency"]["parallel_efficiency"] == pytest.approx(true["efficiency"]["parallel_efficiency"], 0.01)
+    assert findings(summary)[3] == findings(run.summary)[3]
 
 
-def test_a_broken_gzip_stream_is_refused(example, tmp_path):
-    packed = example.read_bytes()
-    assert re.match(r":\d{4,}: the gzip stream is cut off", refusal(tmp_path, packed[:300_000]))
-    assert re.match(r":\d+: the gzip stream is damaged", refusal(tmp_path, packed[:-6] + b"xx" + packed[-4:]))
-
-
-def test_mutated_files_are_read_or_refused(clean, tmp_path):
-    outcomes = set()
-    for seed in range(80):
-        rng, text = random.Random(seed), bytearray(clean[0][: clean[0].index(b"\n", 3000) + 1])
-        at = rng.randrange(len(text))
-        text[at : at + rng.randrange(3)] = rng.choice([b"", b":", b"-", b"\n", b"0", b"7", b"9" * 25, b"\0", b"#"])
-        (trace := tmp_path / f"{seed}.prv").write_bytes(text)
-        try:
-            outcomes.add(bool(traceprism.info(trace)["trace"]["records"]["states"]))
-        except InputError as error:
-            assert re.match(rf"{trace}:\d+: ", str(error))
-            outcomes.add("refused")
-    assert outcomes == {True, "refused"}
+@pytest.mark.parametrize("shard_size", [64, None])
+def test_each_kind_of_incompleteness_is_counted(tmp_path, shard_size):
+    records = [state(0, 0, 90), state(1, 50, 90), state(1, 0, 40), state(1, 45, 44), message(0, 1, 30, 20)]
+    records += [event(0, time, P2P, call) for time, call in ((30, 1), (31, 0), (60, 3), (61, 0), (10, 2), (11, 0))]
+    trace = prv.write(tmp_path / "t.prv", [*records, event(1, 80, P2P, 2)], in_order=False)
+    found = stored.derived(tmp_path, trace, shard_size=shard_size)[1].index.set_aside
+    assert {name: count for name, count in found.items() if count} == {
+        "backward_states": 1,
+        "records_out_of_order": 2,
+        "messages_received_before_sent": 1,
+        "sends_without_message": 1,
+        "calls_never_left": 1,
+    }

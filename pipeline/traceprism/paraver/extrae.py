@@ -87,6 +87,12 @@ def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType
     return described
 
 
+def send_calls(labels: Labels) -> list[int]:
+    """The values of MPI_P2P that send one message each."""
+    names = MPI_CALLS[MPI_P2P] | labels.values.get(MPI_P2P, {})
+    return [value for value, name in names.items() if re.fullmatch(r"MPI_I?[BRS]?send(recv(_replace)?)?", name, re.I)]
+
+
 def _role(event_type: int) -> tuple[Role, int]:
     if event_type in _CALLS:
         return Role.CALL, _CALLS[event_type]

@@ -1,7 +1,7 @@
 """The header of a .prv file: the first line, and the communicators and comments before the first record."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import numpy as np
@@ -18,7 +18,9 @@ _FIRST_LINE = re.compile(
     r"(?P<count>\d{1,9}):(?P<applications>(?:\d{1,9}\([\d:,]*\)[:,]?)+?)(?:(?<=,)\d+|(?<!,)))",
     re.IGNORECASE | re.ASCII,
 )
+_TOO_WIDE = f"the header declares more tasks or threads than the limit of {MAX_THREADS:,}"
 _BOM = b"\xef\xbb\xbf"
+_PARTIAL = b"#PARTIAL TRACE, salvaged from "
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Header:
     @property
     def was_cut(self) -> bool:
         return any(b":CUTTER:" in line for line in self.lines)
+
+    @property
+    def salvaged(self) -> str | None:
+        """The damage of the trace that this one was made from."""
+        notes = [line.removeprefix(_PARTIAL) for line in self.lines if line.startswith(_PARTIAL)]
+        return b"; ".join(notes).decode(errors="replace") or None
+
+    def marked_partial(self, damage: str) -> "Header":
+        return replace(self, lines=(*self.lines, _PARTIAL + " ".join(damage.split()).encode(errors="replace")))
 
     def threads(self) -> Columns:
         rank = np.repeat(np.arange(self.ranks), np.diff(self.first_thread))
@@ -65,6 +76,8 @@ def read_header(stream: BinaryIO, name: str) -> Header:
     size, number, first_number = 0, 0, 0
     # A short first read refuses a file of another kind quickly.
     while start := stream.readline(64):
+        if start.isspace() and not start.endswith(b"\n"):
+            start += stream.readline(MAX_HEADER_LINE)
         text = start.removeprefix(_BOM).strip()
         if lines and text and text[:1] not in b"cCiI#":
             break
@@ -94,18 +107,20 @@ def _parse(first_line: str, lines: list[bytes], size: int) -> Header:
         raise ValueError("the header is cut off or malformed; expected #Paraver (DATE):END:NODES:APPLICATIONS:TASKS")
     if (unit := NS_PER_UNIT.get(match["unit"].lower())) is None:
         raise ValueError(f"unknown time unit {match['unit']!r}; expected _ns, _us or _ms")
-    applications = []
+    applications, ranks = [], 0
     for declared, tasks in re.findall(r"(\d+)\(([^)]*)\)", match["applications"]):
+        if (ranks := ranks + int(declared)) > MAX_THREADS:
+            raise ValueError(_TOO_WIDE)
         if not re.fullmatch(r"(?:\d{1,9}:\d{1,9}(?:,|$))*+", tasks):
             raise ValueError("a task in the header is not of the form THREADS:NODE")
-        applications.append(np.array(re.findall(r"\d+", tasks), np.int64).reshape(-1, 2))
+        applications.append(np.fromstring(tasks.replace(":", ",").rstrip(","), np.int64, sep=",").reshape(-1, 2))
         if len(applications[-1]) != int(declared):
             raise ValueError(f"the header declares {declared} tasks and lists {len(applications[-1])}")
     if len(applications) != int(match["count"]):
         raise ValueError(f"the header declares {match['count']} applications and lists {len(applications)}")
     threads, node = np.concatenate(applications).T
-    if max(threads.sum(), len(threads)) > MAX_THREADS:
-        raise ValueError(f"the header declares more tasks or threads than the limit of {MAX_THREADS:,}")
+    if threads.sum() > MAX_THREADS:
+        raise ValueError(_TOO_WIDE)
     first_rank = np.cumsum([0, *map(len, applications)])
     return Header(
         first_line, tuple(lines), size, unit, int(match["end"]) * unit, first_rank, np.r_[0, threads.cumsum()], node

@@ -43,12 +43,7 @@ class Parser:
         self._capacity = 0
 
     def parse(self, block: Block) -> dict[str, Columns]:
-        if len(block.text) > self._capacity:
-            self._allocate(len(block.text) + 4096)
-        header, outputs = self._header, (*(tuple(columns.values()) for columns in self._buffers), self._other)
-        notes, at, *counts, others = _parse(
-            block.text, header.unit_ns, (header.first_rank, header.first_thread), outputs
-        )
+        notes, at, *counts, others = _parse(block.text, *self._arguments(block))
         if notes:
             raise BadRecordError(at, next(cause for fault, cause in FAULTS.items() if notes & fault))
         tables = {
@@ -57,6 +52,16 @@ class Parser:
         }
         texts = [block.text[begin:end].tobytes().strip() for _, begin, end in self._other[:others]]
         return tables | {OTHER.name: {"time_ns": self._other[:others, 0], "text": np.array(texts, object)}}
+
+    def erase_bad_lines(self, block: Block) -> int:
+        """Turn the bad lines of `block` into empty ones. Returns how many there were."""
+        return _erase_bad_lines(block.text, *self._arguments(block))
+
+    def _arguments(self, block: Block) -> tuple:
+        if len(block.text) >= self._capacity:
+            self._allocate(len(block.text) + 4096)
+        header, outputs = self._header, (*(tuple(columns.values()) for columns in self._buffers), self._other)
+        return header.unit_ns, (header.first_rank, header.first_thread), outputs
 
     def _allocate(self, size: int) -> None:
         # Sized for the shortest text that yields a row. Pages that stay untouched cost no memory.
@@ -188,7 +193,7 @@ def _parse(text: np.ndarray, unit_ns: int, firsts: tuple, outputs: tuple) -> tup
     time, notes, limit, one = np.int64(0), 0, MAX_TIME_NS // unit_ns, U(1)
 
     while at < U(len(text)) and not notes:
-        line = at = _skip_blanks(text, at)
+        line, at = at, _skip_blanks(text, at)
         record = text[at] - 48 if text[at] != _NEWLINE and text[at + one] == _COLON else -1
         if 1 <= record <= 4:
             cpu, thread, at, placed = _place(text, at + one, firsts)
@@ -234,18 +239,37 @@ def _parse(text: np.ndarray, unit_ns: int, firsts: tuple, outputs: tuple) -> tup
     return notes, line, n_states, n_events, n_pairs, n_messages, n_other
 
 
+@rare_kernel
+def _erase_bad_lines(text: np.ndarray, unit_ns: int, firsts: tuple, outputs: tuple) -> int:
+    erased = at = 0
+    while True:
+        found = _parse(text[at:], unit_ns, firsts, outputs)
+        if not found[0]:
+            return erased
+        at, erased = at + np.int64(found[1]), erased + 1  # type: ignore[assignment]
+        while text[at] != _NEWLINE:
+            text[at], at = _NEWLINE, at + 1
+
+
+@tight_kernel
+def count_values(types: np.ndarray, values: np.ndarray, wanted: tuple[int, int], counts: np.ndarray) -> None:
+    """Add to `counts[n, value]` the events of type `wanted[n]`. Values beyond its width are left out."""
+    for pair in range(len(types)):
+        if (types[pair] == wanted[0] or types[pair] == wanted[1]) and U(values[pair]) < U(counts.shape[1]):
+            counts[U(types[pair] == wanted[1]), U(values[pair])] += 1
+
+
 class Census:
     """How often each key occurs."""
 
     def __init__(self) -> None:
         self._slots = hash_slots(MAX_DISTINCT)
         self._counts = np.zeros(len(self._slots), np.int64)
-        self._distinct = 0
+        self.distinct = 0
 
-    def add(self, keys: np.ndarray) -> bool:
-        """False once there are more than MAX_DISTINCT keys."""
-        self._distinct = _tally(keys.view(np.uint32), self._slots, self._counts, self._distinct)
-        return self._distinct <= MAX_DISTINCT
+    def add(self, keys: np.ndarray) -> None:
+        """It stops counting once `distinct` passes MAX_DISTINCT."""
+        self.distinct = _tally(keys.view(np.uint32), self._slots, self._counts, self.distinct)
 
     def items(self) -> list[tuple[int, int]]:
         """Keys, as unsigned 32-bit numbers, and their counts."""

@@ -1,11 +1,11 @@
 """A .prv file on disk, plain or gzip, as blocks of whole lines."""
 
 import hashlib
+import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,17 +13,21 @@ import numpy as np
 
 from traceprism.errors import InputError
 from traceprism.paraver.header import Header, read_header
+from traceprism.paraver.packed import ReadablePart, Unzipped, gzip_damage
 
 COMPANIONS = (".pcf", ".row")
 MAX_RECORD_LINE = 1 << 20
+_PAST_LIMIT = MAX_RECORD_LINE + 1
 _LINE_COUNT_LIMIT = 1 << 35
+_NEWLINE = ord("\n")
 
 
 @dataclass(frozen=True)
 class Block:
     offset: int  # in the uncompressed text
     text: np.ndarray  # whole lines; the parser relies on the final newline
-    unterminated: bool  # the file ends here, with no final newline
+    end: int  # the offset of what follows
+    unterminated: bool = False  # this is the last line of the file, and it came with no newline
 
 
 @dataclass(frozen=True)
@@ -31,21 +35,27 @@ class Source:
     path: Path
     size: int
     compressed: bool
+    forgiving: bool = False  # a gzip stream ends where it is damaged; see `gzip_damage`
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        if not self.compressed:
-            with self.path.open("rb") as stream:
+        if self.forgiving or not self.compressed:
+            with io.BufferedReader(ReadablePart(self.path)) if self.compressed else self.path.open("rb") as stream:
                 yield stream
             return
         from xopen import xopen
 
         with xopen(self.path, "rb", format="gz", threads=0) as unzipped:
-            yield _Unzipped(unzipped, self.path)  # type: ignore[misc]
+            yield Unzipped(unzipped, self.path)  # type: ignore[misc]
 
     def header(self) -> Header:
-        with self.open() as stream:
-            return read_header(stream, str(self.path))
+        with replace(self, forgiving=True).open() as stream:
+            try:
+                return read_header(stream, str(self.path))
+            except InputError:
+                if damage := gzip_damage(stream):
+                    raise InputError(f"{self.path}:1: {damage.cause}") from None
+                raise
 
     def companions(self) -> dict[str, bytes]:
         """The content of the .pcf and .row beside the trace, whatever their suffixes' letter case."""
@@ -82,54 +92,43 @@ class Source:
         return f"{self.path}:{line}"
 
     def blocks(self, stream: BinaryIO, offset: int, end: int | None, size: int) -> Iterator[Block]:
-        """The lines that start in [offset, end), about `size` bytes at a time. `stream` stands at `offset`."""
+        """The lines that start in [offset, end), about `size` bytes at a time. `stream` stands at `offset`.
+
+        Of a line over the limit, only enough is given for the parser to refuse it.
+        """
         while end is None or offset < end:
             wanted = size if end is None else min(size, end - offset)
             text = np.empty(wanted + 4096, np.uint8)
             filled = stream.readinto(text.data[:wanted])  # type: ignore[attr-defined]
             if not filled:
                 return
-            rest = b"" if text[filled - 1] == ord("\n") else stream.readline(MAX_RECORD_LINE)
-            if len(rest) == MAX_RECORD_LINE:
-                raise self.too_long(offset + filled)
-            unterminated = not (text[filled - 1] == ord("\n") or rest.endswith(b"\n"))
-            tail = np.frombuffer(rest + b"\n" * unterminated, np.uint8)
+            rest = b"" if text[filled - 1] == _NEWLINE else stream.readline(_PAST_LIMIT)
+            ended, after = text[filled - 1] == _NEWLINE or rest.endswith(b"\n"), offset + filled + len(rest)
+            tail = np.frombuffer(rest if ended else rest + b"\n", np.uint8)
             if filled + len(tail) > len(text):
                 text = np.concatenate([text[:filled], tail])
             text[filled : filled + len(tail)] = tail
-            yield Block(offset, text[: filled + len(tail)], unterminated)
-            offset += filled + len(rest)
+            text = text[: filled + len(tail)]
+            last = len(text) if ended else text[:-1].tobytes().rfind(b"\n") + 1
+            whole = len(text) if len(text) - last > _PAST_LIMIT else last
+            yield Block(offset, text[:whole], min(offset + whole, after))
+            if len(rest) == _PAST_LIMIT and not ended:
+                skipped, ended = skip_line(stream)
+                after += skipped
+                yield Block(after, text[:0], after)
+            if not ended:
+                yield Block(offset + last, text[whole:], after, unterminated=True)
+            offset = after
 
-    def too_long(self, offset: int) -> InputError:
-        return InputError(f"{self.place(offset)}: the line is longer than the limit of {MAX_RECORD_LINE >> 20} MiB")
 
-
-class _Unzipped:
-    """A gzip stream whose failures, whichever library decompresses it, are input errors with a place."""
-
-    def __init__(self, stream: BinaryIO, path: Path) -> None:
-        self._stream, self._path = stream, path
-
-    def __getattr__(self, method: str) -> object:
-        def guarded(*arguments: object) -> object:
-            try:
-                return getattr(self._stream, method)(*arguments)
-            except Exception as error:
-                cause = "is cut off" if isinstance(error, EOFError) else f"is damaged ({error})"
-                raise InputError(f"{self._path}:{self._readable_lines() + 1}: the gzip stream {cause}") from None
-
-        return guarded
-
-    def _readable_lines(self) -> int:
-        lines, inflater = 0, zlib.decompressobj(wbits=31)
-        with self._path.open("rb") as file:
-            try:
-                while packed := inflater.unused_data or file.read(1 << 14):
-                    inflater = zlib.decompressobj(wbits=31) if inflater.eof else inflater
-                    lines += inflater.decompress(packed).count(b"\n")
-            except zlib.error:
-                pass
-        return lines
+def skip_line(stream: BinaryIO, limit: int = 2**63) -> tuple[int, bool]:
+    """Read past the next newline, but at most `limit` bytes. Returns how many, and whether it was found."""
+    skipped = 0
+    while text := stream.readline(min(limit - skipped, MAX_RECORD_LINE)):
+        skipped += len(text)
+        if text.endswith(b"\n"):
+            return skipped, True
+    return skipped, False
 
 
 def trace_stem(path: Path) -> str:
