@@ -49,8 +49,8 @@ def test_nightly_sweep(job, tmp_path):
 def test_scaling_study(job, tmp_path):
     for ranks in (4, 8):
         traceprism.synthesize(tmp_path / f"app-{ranks}.prv", ranks=ranks, period=f"{400 // ranks}ms")
-    status, log = job("scaling_study.py", "app-8.prv", "app-4.prv", "-o", "study")
-    assert status == "0:0", log
-    rows = list(csv.DictReader((tmp_path / "study" / "study.csv").read_text().splitlines()))
+    status, log = job("scaling_study.py", "app-8.prv", "app-4.prv", "-o", "study", "--predict", 16)
+    assert (status, log.count("Speedup at 16")) == ("0:0", 1), log
+    rows = list(csv.DictReader((tmp_path / "study" / "scaling.csv").read_text().splitlines()))
     assert [row["ranks"] for row in rows] == ["4", "8"]
     assert [float(row["speedup"]) for row in rows] == pytest.approx([1, 2], rel=0.1)

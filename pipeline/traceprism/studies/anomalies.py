@@ -28,7 +28,7 @@ def find_anomalies(sizes: np.ndarray, cost: np.ndarray, work: np.ndarray | None 
         for group in groups:
             found |= _among_repeats(group, values, what)
         groups = [[at for at in group if at not in found] for group in groups]
-        while len(groups) > (2 if what == "work" else 3):
+        while len(groups) > 2:
             typical = [typical_of(group) for group in groups]
             excess = _against_neighbours(np.log(sizes[typical]), values[typical], what)
             excess[[len(group) > 1 for group in groups]] = 0  # repeats that agree are no accident
@@ -57,5 +57,6 @@ def _against_neighbours(places: np.ndarray, values: np.ndarray, what: str) -> np
         excess = own / np.clip(own, np.minimum(before, after), np.maximum(before, after)) - 1
     else:  # overheads that grow with the size make the cost convex in its logarithm: it lies below each chord
         chord = before + (after - before) * (places[1:-1] - places[:-2]) / (places[2:] - places[:-2])
-        excess = np.maximum(own / np.maximum(chord, before) - 1, 0)
+        bound = np.maximum(chord if len(own) > 1 else after, before)  # three sizes are too few to insist on that
+        excess = np.maximum(own / bound - 1, 0)
     return np.r_[0, excess, 0]

@@ -69,13 +69,11 @@ def reach(sizes: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def plain_amdahl(sizes: np.ndarray, speedups: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The baseline: Amdahl's law, with its one serial fraction fitted to the speedups by least squares."""
-    from scipy.optimize import least_squares
+    """The baseline: a serial and a parallel time, neither negative, fitted to the run times by least squares."""
+    from scipy.optimize import nnls
 
-    def law(serial: np.ndarray, at: np.ndarray) -> np.ndarray:
-        return 1 / (serial + (1 - serial) * sizes.min() / at)
-
-    return law(least_squares(lambda serial: law(serial, sizes) - speedups, 0.01, bounds=(0, 1)).x, targets)
+    serial, parallel = nnls(np.c_[np.ones(len(sizes)), sizes.min() / sizes], 1 / speedups)[0]
+    return 1 / (serial + parallel * sizes.min() / targets)
 
 
 def _band(draws: np.ndarray) -> Band:
