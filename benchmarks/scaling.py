@@ -75,10 +75,14 @@ def synthetic(count: int) -> None:
     print(line("All, from two runs only", [trial(*case, runs=2) for case in cases]), end="\n\n")
     for title, trials in (*pooled, ("All", everything)):
         error, amdahl = (np.median(column(trials, name)) for name in ("error", "amdahl"))
-        print(f"{title}: median error {error:.1%}, Amdahl's {amdahl:.1%}, covered {column(trials, 'covered').mean():.0%}")
+        print(
+            f"{title}: median error {error:.1%}, Amdahl's {amdahl:.1%}, covered {column(trials, 'covered').mean():.0%}"
+        )
     for verdict in ("high", "medium", "low"):
         errors = column(everything, "error")[column(everything, "reliability") == verdict]
-        print(f"Reliability {verdict}: median error {np.median(errors):.1%}, 9 in 10 within {np.quantile(errors, 0.9):.0%}")
+        print(
+            f"Reliability {verdict}: median error {np.median(errors):.1%}, 9 in 10 within {np.quantile(errors, 0.9):.0%}"
+        )
     print(f"Sound series with a run flagged: {column(everything, 'flagged').mean():.1%}")
     print(f"Slowed runs found: {np.mean([finds_slowed_run(*case) for case in cases]):.1%}")
 

@@ -8,7 +8,8 @@ from traceprism.store.model import MPI_KINDS, RUNNING, CallKind, EventType, Role
 
 APPLICATION = 40000001
 FLUSH = 40000003
-IO_CALL = 40000004
+IO_CALL, OLD_IO_WRITE = 40000004, 40000005
+IO_SIZE, MPI_IO_SIZE = 40000011, 50000110
 TRACING = 40000012
 COUNTER_SET = 41999999
 INSTRUCTIONS, CYCLES = 42000050, 42000059
@@ -20,7 +21,7 @@ MAX_COUNTERS = 256
 
 _CALLS = {
     FLUSH: CallKind.FLUSH,
-    IO_CALL: CallKind.IO,
+    **dict.fromkeys((IO_CALL, OLD_IO_WRITE), CallKind.IO),
     MPI_P2P: CallKind.MPI_P2P,
     MPI_COLLECTIVE: CallKind.MPI_COLLECTIVE,
     **dict.fromkeys((MPI_OTHER, 50000004), CallKind.MPI_OTHER),
@@ -102,6 +103,8 @@ def _role(event_type: int) -> tuple[Role, int]:
         return Role.COUNTER_SET, 0
     if event_type == COMMUNICATOR:
         return Role.COMMUNICATOR, 0
+    if event_type in (IO_SIZE, MPI_IO_SIZE):
+        return Role.IO_BYTES, 0
     if CALLER < event_type < CALLER + 100:
         return Role.CALLER, 0
     if CALLER_LINE < event_type < CALLER_LINE + 100 or event_type in _FUNCTION_LINES:
