@@ -17,6 +17,7 @@ MAX_CHANCE = 0.01
 _TOLERANCES = np.array([0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15])  # of the period
 _MIN_REGULAR = 0.7  # of the gaps
 _MIN_RUN, _MIN_VOLUME = 0.2, 0.5  # of the run in regular gaps; of the I/O in that time that the bursts hold
+_MIN_CONTRAST = 2  # the rate within bursts over that between them
 _MIN_SILENCE = 4  # bins: shorter ones can be beats between the bins and faster I/O
 _TRIALS = 10  # about how many independent looks the tolerances, widths and thresholds amount to
 
@@ -59,7 +60,10 @@ def _regularity(bursts: np.ndarray, volume: np.ndarray) -> Periodicity | None:
     regular = near[-1]
     if silence < _MIN_SILENCE or regular.mean() < _MIN_REGULAR or gaps[regular].sum() < _MIN_RUN * len(volume):
         return None
-    if (volume[end] - volume[begin])[:-1][regular].sum() < _MIN_VOLUME * np.diff(volume[begin])[regular].sum():
+    within, whole = (volume[end] - volume[begin])[:-1][regular].sum(), np.diff(volume[begin])[regular].sum()
+    held = within / whole if whole else 0
+    duty = (end - begin)[:-1][regular].sum() / gaps[regular].sum()
+    if held < _MIN_VOLUME or held * (1 - duty) < _MIN_CONTRAST * (1 - held) * duty:
         return None
     # Random I/O leaves exponential silences, whose density at s is at most 1 / (e s). Any gap could be the usual one.
     by_chance = np.minimum(2 * reach / (np.e * silence), 1)
