@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _LEVELS: tuple[Callable[[Place], Hashable], ...] = (
     lambda place: place[-1],
     lambda place: place,
 )
+_MOVED_WEIGHTS = 6, 8, 1, 1, 1
 _SITE_WEIGHT, _MAX_COST = 3.0, 2.5  # the cost of wholly different sites; a trait that differs by e costs about 1
 _MAX_TRAIT = 2.0
 _SAME_PLACE = 0.75
@@ -84,13 +86,23 @@ def _loop_item(run: Run, region: Json) -> Item:
     return Item(region["id"], [(((site.name, site.location),), count) for site, count in calls], traits)
 
 
-def _likeness(a: Item, b: Item) -> float:
-    """The share of their call sites that two items have in common, averaged over the levels."""
+def _gone(items: list[Item], others: list[Item]) -> list[bool]:
+    """Whether most of each item lies at sites that the other run has nowhere."""
+    known = {site for item in others for place, _ in item.places for site in place}
+    return [sum(-weight if known.issuperset(place) else weight for place, weight in own.places) > 0 for own in items]
+
+
+def _likeness(a: Item, b: Item, moved: bool) -> float:
+    """The share of their call sites that two items have in common, averaged over the levels.
+
+    Line numbers count for little if each item's sites are missing from the other's run.
+    """
     if not (a.places and b.places):
         return 0.7  # no evidence either way
     levels = len(_LEVELS) if a.located and b.located else 1
     pairs = zip(a.histograms[:levels], b.histograms, strict=False)
-    return sum(min(own[key], other[key]) for own, other in pairs for key in own.keys() & other.keys()) / levels
+    common = [sum(min(own[key], other[key]) for key in sorted(own.keys() & other.keys(), key=str)) for own, other in pairs]
+    return fmean(common, _MOVED_WEIGHTS[:levels] if moved else None)
 
 
 def _tracks(runs: list[list[Item]], weights: tuple[float, ...], splits: bool) -> list[Track]:
@@ -124,7 +136,8 @@ def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits:
 
     if not (old and new):
         return []
-    likeness = np.array([[_likeness(a, b) for b in new] for a in old])
+    moved = np.outer(_gone(old, new), _gone(new, old))
+    likeness = np.array([[_likeness(a, b, moved[i, j]) for j, b in enumerate(new)] for i, a in enumerate(old)])
     before, after = (np.array([[trait or np.nan for trait in item.traits] for item in side]) for side in (old, new))
     distance = np.minimum(np.nan_to_num(np.abs(np.log(before[:, None] / after))), _MAX_TRAIT)
     cost = _SITE_WEIGHT * (1 - likeness) + distance @ weights
