@@ -93,11 +93,11 @@ def _place(cluster: Fields) -> Cell:
         return Cell(MISSING)
     details = [" → ".join(dict.fromkeys(end["location"] for end in ends if end.get("location")))]
     details += [
-        f"{driver['counter']} {driver['direction']} with {axis['rising']}"
+        f"{driver['counter']} {driver['direction']} as {spelled(axis['rising'])} rises"
         for axis in cluster["shape"] or ()
         for driver in axis["drivers"][:1]
     ][:1]
-    return Cell(" → ".join(end.get("call", "(no call)") for end in ends), "\n".join(filter(None, details)))
+    return Cell(" → ".join(end.get("call", "…") for end in ends), "\n".join(filter(None, details)))
 
 
 def _scatter(run: Analysed) -> Figure:
@@ -113,7 +113,11 @@ def _scatter(run: Analysed) -> Figure:
         rows = rows[np.lexsort((examples["thread"][rows], examples["begin_ns"][rows]))]
         rows = rows[:: -(-len(rows) // _POINTS)]
         own = 0 < cluster < _OTHERS
-        marker = {"color": colour(cluster), "size": 6 if own else 4, "opacity": 0.75 if own else 0.5}
+        marker = {
+            "color": colour(cluster),
+            "size": (7 if len(rows) > 30 else 10) if own else 4,
+            "opacity": 0.75 if own else 0.5,
+        }
         marker["symbol"] = plots.SYMBOLS[cluster - 1] if own else "circle"
         details = np.column_stack([examples["label"][rows] - NOISE, run.rank[examples["thread"][rows]]])
         hover = (
@@ -144,9 +148,9 @@ def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray
     if name == "duration":
         ticks = plots.decades(positive.min(), positive.max(), duration)
         return values, plots.axis("Length of the burst", type="log", **ticks)
-    wide = len(positive) == len(values) and positive.max() > 20 * positive.min()
+    wide = len(positive) == len(values) and positive.max() > 100 * positive.min()
     title = f"{plots.label(words(name))} per burst"
-    return values, plots.axis(title, type="log" if wide else "linear")
+    return values, plots.axis(title, type="log", dtick=1) if wide else plots.axis(title)
 
 
 def _window(run: Analysed) -> list[Block]:

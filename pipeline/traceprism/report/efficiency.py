@@ -49,22 +49,23 @@ _SCALABILITY = (
     ("ipc_scalability", 1, "Fewer instructions finish per cycle"),
     ("frequency_scalability", 1, "The cores run at a lower clock"),
 )
-# From this value: grade, mark and colour. The colours also darken, and are those of report.css.
-_GRADES = ((0.8, "good", "", "#bfe8d9"), (0.6, "fair", "▽ ", "#fbe7a6"), (-np.inf, "poor", "▼ ", "#ee9a6e"))
-_LOOPS, _POINTS = 5, 1024
+_GRADES = ((0.8, "good", ""), (0.6, "fair", "▽ "), (-np.inf, "poor", "▼ "))  # from this value: grade and mark
+_LOOPS, _MINOR = 5, 0.02  # most loops in the table, and the share of the run that earns one a column
+_POINTS = 1024
 
 
 def efficiency(run: Analysed) -> list[Block]:
     columns = {"Whole run": run.summary["efficiency"]}
-    columns |= {f"Loop {own['id']}": own["efficiency"] for own in sorted(run.loops[:_LOOPS], key=lambda own: own["id"])}
+    shown = run.loops[:1] + [loop for loop in run.loops[1:] if run.share(loop) >= _MINOR][: _LOOPS - 1]
+    columns |= {f"Loop {loop['id']}": loop["efficiency"] for loop in sorted(shown, key=lambda loop: loop["id"])}
     return [*efficiency_tree(list(columns.items())), _useful_time(run)]
 
 
 def graded(value: float | None) -> Cell:
     if value is None:
         return Cell(MISSING)
-    _, grade, mark, _ = _GRADES[_grade(value)]
-    return Cell(mark + percent(value), grade=grade)
+    _, grade, mark = _GRADES[_grade(value)]
+    return Cell(mark + percent(value), fill=plots.GRADES[grade])
 
 
 def _grade(value: float) -> int:
@@ -89,6 +90,8 @@ def efficiency_tree(columns: list[tuple[str, Fields]]) -> list[Block]:
 
 def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list[Fields], caption: str) -> Table:
     tree = [row for row in factors if row is _PARALLEL or any(own.get(row[0]) is not None for own in fields)]
+    if all((own.get("load_balance_between_nodes") or 1) > 1 - 1e-9 for own in fields):  # as on one node
+        tree = [row for row in tree if not row[0].endswith("_nodes")]
     top, explained = min(depth for _, depth, _ in tree), len(heads) <= 6
     values = [[own.get(field) for own in fields] for field, *_ in tree]
     rows = [
@@ -120,7 +123,7 @@ def _picture(names: list[str], heads: list[str], values: list[list[float | None]
         "text": [[graded(value).text for value in row] for row in values],
         "texttemplate": "%{text}",
         "textfont": {"color": plots.INK, "size": 13},
-        "colorscale": [[index / 2, colour] for index, (*_, colour) in enumerate(_GRADES)],
+        "colorscale": [[index / 2, colour] for index, colour in enumerate(plots.GRADES.values())],
         "zmin": 0,
         "zmax": 2,
         "xgap": 2,

@@ -14,10 +14,10 @@ from traceprism.report.parts import (
     Figure,
     Spec,
     Table,
+    counted,
     duration,
     percent,
     share_cell,
-    spelled,
     words,
 )
 from traceprism.report.reducing import block_argmax, block_size, extremes
@@ -32,7 +32,7 @@ def loops(run: Analysed) -> list[Block]:
     heads = ["Loop", ">Iterations", ">Period", ">Spread", ">Share of the run", ">Confidence", "Evidence"]
     caption = "Spread is the standard deviation of the iterations' times, as a share of their mean."
     table = Table("Loops found", heads, [_row(run, loop) for loop in run.summary["regions"]], caption)
-    drawn = run.loops[:_VIEWS]
+    drawn = [run.loops[0], *sorted(run.loops[1:_VIEWS], key=lambda loop: loop["id"])]
     caption = (
         "Each iteration's length and, below, its parallel efficiency. Triangles are iterations that were perturbed; "
         "point at one for the cause. The shaded stretch was cut."
@@ -46,9 +46,15 @@ def loops(run: Analysed) -> list[Block]:
 def _row(run: Analysed, loop: Fields) -> list[Cell | str]:
     perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
     remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
-    remarks += [f"The period drifts by {loop['drift']:+.0%}."] * loop["drifts"]
+    if loop["drifts"]:
+        remarks.append(
+            f"The period {'grows' if loop['drift'] > 0 else 'shrinks'} by {abs(loop['drift']):.0%} of its median."
+        )
     source, *witnesses = loop["evidence"]
-    remarks += [f"Confirmed by {'; '.join(map(spelled, witnesses))}."] * bool(witnesses)
+    others = [own for own in witnesses if not own.startswith("autocorrelation")]
+    if signals := len(witnesses) - len(others):
+        others.insert(0, counted(signals, "signal"))
+    source += f", confirmed by {' and '.join(others)}" * bool(others)
     return [
         Cell(f"Loop\xa0{loop['id']}", indent=run.depth(loop)),
         f"{loop['iterations']:,}",

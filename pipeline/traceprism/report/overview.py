@@ -6,6 +6,7 @@ from traceprism.report.parts import (
     Absent,
     Block,
     Cell,
+    Code,
     Fields,
     Finding,
     Findings,
@@ -18,6 +19,7 @@ from traceprism.report.parts import (
     duration,
     percent,
 )
+from traceprism.report.provenance import shell_line
 from traceprism.units import format_size
 
 _FINDINGS = 8
@@ -27,17 +29,16 @@ def findings(run: Analysed) -> list[Block]:
     found = [_finding(own) for own in run.summary["findings"][:_FINDINGS]]
     return [
         Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)])), lead=True),
-        Findings(found) if found else Absent("No finding: no single cause that was looked for costs much of this run."),
         Tiles(_tiles(run)),
+        Findings(found) if found else Absent("None of the usual causes of lost time costs much in this run."),
         *_time_split(run.summary["efficiency"]),
         _next_steps(run),
     ]
 
 
 def _finding(found: Fields) -> Finding:
-    evidence = found["evidence"] if isinstance(found["evidence"], str) else " ".join(found["evidence"])
     cost = "" if found["cost_ns"] is None else f"{duration(found['cost_ns'])} · {percent(found['share'], 0)} of the run"
-    return Finding(found["title"], evidence, found["severity"], cost)
+    return Finding(found["title"], found["evidence"], found["severity"], cost)
 
 
 def _structure(run: Analysed) -> str:
@@ -53,7 +54,7 @@ def _structure(run: Analysed) -> str:
     else:
         text = f"{opening} program spends {percent(run.share(main), 0)} of its time in one loop: {loop}"
     if inner := next((own for own in run.loops if own["parent"] == main["id"]), None):
-        text += f", each with about {inner['iterations'] / main['iterations']:,.0f} of an inner loop"
+        text += f", each with about {inner['iterations'] / main['iterations']:,.0f} inner ones"
     return text + "."
 
 
@@ -61,8 +62,7 @@ def _computation(run: Analysed) -> str | None:
     covered = 0.0
     for count, cluster in enumerate(run.summary["clustering"]["clusters"], 1):
         if (covered := covered + cluster["useful_time_share"]) >= 0.8:
-            kinds = f"{count} kinds of computation make" if count > 1 else "One kind of computation makes"
-            return f"{kinds} up {percent(covered, 0)} of the useful time."
+            return f"Of its useful time, {percent(covered, 0)} is in {counted(count, 'kind')} of computation."
     return None
 
 
@@ -100,16 +100,14 @@ def _time_split(efficiency: Fields) -> list[Block]:
     if (ideal := level["transfer_efficiency"]) is None:
         shares.append(("communication and other overhead", 1 - longest, plots.GREY))
     else:
-        shares += [("serialization", ideal - longest, plots.PINK), ("data transfer", 1 - ideal, plots.GREY)]
+        shares += [("serialisation", ideal - longest, plots.PINK), ("data transfer", 1 - ideal, plots.GREY)]
     return [Split("Where the time goes", [(name, max(share, 0), colour) for name, share, colour in shares])]
 
 
 def _next_steps(run: Analysed) -> Block:
     if not (cuts := sorted(run.summary["trimmed"], key=lambda cut: -cut["weight"])):
-        return Text(
-            "With no loop there is no representative cut to open next. Pick a stretch in the timeline below, and cut "
-            "it with: traceprism trim DIR -o cut.prv --from TIME --to TIME"
-        )
+        command = shell_line(["traceprism", "trim", str(run.folder), "-o", "cut.prv", "--from", "TIME", "--to", "TIME"])
+        return Code("What to open next: with no loop to stand for the run, cut a stretch of the timeline", command)
     rows: list[Row] = [
         [
             Cell(cut["path"], link=cut["path"]),
@@ -123,4 +121,4 @@ def _next_steps(run: Analysed) -> Block:
     ]
     heads = ["Trimmed trace", "Holds", ">Stands for", ">Size", ">Smaller by", ">Efficiency off by"]
     viewer = "Paraver" if cuts[0]["path"].endswith(".prv") else "an OTF2 viewer such as Vampir"
-    return Table("What to open next", heads, rows, f"Open it in {viewer}. The path is in {run.folder}.", shown=3)
+    return Table("What to open next", heads, rows, f"For {viewer}. Paths are relative to {run.folder}.", shown=3)

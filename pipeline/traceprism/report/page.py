@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -14,7 +15,6 @@ from urllib.parse import quote
 import jinja2
 
 from traceprism.report.parts import Absent, Block, Cell, Figure, Page, Pair, Section, Table
-from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import replacing
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -28,7 +28,7 @@ def section(title: str, build: Callable[[], Sequence[Block]]) -> Section:
     try:
         return Section(title, build())
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        log.warning("the report lacks its section %r: %r", title, error)
+        warnings.warn(f"the report lacks its section {title!r}: {error!r}", RuntimeWarning, stacklevel=2)
         return Section(title, [Absent(f"This section could not be drawn, which is a fault in traceprism: {error!r}")])
 
 

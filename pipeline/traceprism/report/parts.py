@@ -39,7 +39,7 @@ class Cell:
     colour: str | None = None  # of a swatch before the text
     link: str | None = None  # a path relative to the page
     indent: int = 0
-    grade: str | None = None  # good, fair or poor
+    fill: str | None = None  # a background colour
 
 
 Row = list[Cell | str]
@@ -146,4 +146,11 @@ def share_cell(share: float | None) -> Cell:
     return Cell(percent(share), bar=share)
 
 
-_SPELLINGS = {"mpi": "MPI", "openmp": "OpenMP", "ipc": "IPC", "io": "I/O", "p2p": "point-to-point"}
+_SPELLINGS = {
+    "serialization": "serialisation",
+    "mpi": "MPI",
+    "openmp": "OpenMP",
+    "ipc": "IPC",
+    "io": "I/O",
+    "p2p": "point-to-point",
+}

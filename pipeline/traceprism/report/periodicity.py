@@ -14,6 +14,7 @@ from traceprism.signals.binning import Grid, signal_graph
 from traceprism.signals.spectra import power_spectrum
 
 _SAMPLES, _COLUMNS, _VOICES = 8192, 512, 6  # of the scalogram; a voice is one of an octave's scales
+_ABOVE = 6  # times the longest loop's period is the longest shown
 _SHORTEST = 4  # samples in the shortest period shown
 _PER_PERIOD, _PERIODS, _CLOSE_UP = 32, 128, 8  # samples that show an iteration; iterations in an excerpt; in a close-up
 _BURSTS = 1 << 17  # in an excerpt that the stored signals are too coarse for
@@ -130,11 +131,25 @@ def scalogram(values: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]
     return np.concatenate(periods), np.array(rows)
 
 
+def _contrast(run: Analysed, signal: Signal, periods: np.ndarray, amplitudes: np.ndarray) -> float:
+    """The amplitude of the darkest colour. It is taken within the main loop: start-up's steps are far larger."""
+    if run.loops:
+        loop, times = run.loops[0], np.linspace(signal.begin, signal.end, _COLUMNS)
+        inside = amplitudes[periods < 1.5 * loop["median_period_ns"]][
+            :, (times >= loop["begin_ns"]) & (times <= loop["end_ns"])
+        ]
+        if inside.size and (level := float(np.quantile(inside, 0.75, axis=1).max())):
+            return 1.3 * level
+    return float(np.quantile(amplitudes, 0.99)) or float(amplitudes.max()) or 1
+
+
 def _spectra(run: Analysed, signal: Signal) -> Figure:
     periods, amplitudes = scalogram(signal.values, _COLUMNS)
     periods, unit = periods * signal.width, run.unit
-    step = (signal.end - signal.begin) / _COLUMNS / unit.ns
-    scale = float(np.quantile(amplitudes, 0.99)) or float(amplitudes.max()) or 1
+    longest = _ABOVE * max((loop["median_period_ns"] for loop in run.loops), default=np.inf)
+    rows = max(2 * _VOICES, int(np.searchsorted(periods, longest)))
+    periods, amplitudes = periods[:rows], amplitudes[:rows]
+    step, scale = (signal.end - signal.begin) / _COLUMNS / unit.ns, _contrast(run, signal, periods, amplitudes)
     heatmap = {
         "type": "heatmap",
         "z": plots.typed(np.rint(100 * amplitudes / scale).clip(max=100), "u1"),
@@ -151,13 +166,13 @@ def _spectra(run: Analysed, signal: Signal) -> Figure:
     ticks = plots.decades(periods[0], periods[-1], duration)
     y = plots.axis("Period", range=np.log10(periods[[0, -1]]).tolist(), showgrid=False, **ticks)
     y["tickvals"] = np.log10(y["tickvals"]).tolist()
-    spectrum = _spectrum(run, signal)
+    spectrum = _spectrum(run, signal, periods[-1])
     x = unit.axis("Time", (signal.begin, signal.end), domain=[0, 0.77], showgrid=False, exponentformat="none")
     x2 = plots.axis("Share of variance (%)", domain=[0.8, 1], rangemode="tozero")
     figure = plots.plot([heatmap, spectrum, *_period_marks(run, signal)], x, y, 380, xaxis2=x2)
     caption = (
-        f"{_SIGNALS[signal.name][0]}, split by period. Left, its wavelet scalogram: a loop is a dark horizontal band "
-        "for as long as it runs. Right, its Fourier spectrum"
+        "On the left is the same signal's wavelet scalogram: a loop is a dark band, or a row of even strokes, for as "
+        "long as it runs. On the right is its Fourier spectrum"
     )
     if run.loops:
         caption += (
@@ -170,7 +185,7 @@ def _spectra(run: Analysed, signal: Signal) -> Figure:
     return Figure("spectrum", "Scalogram and spectrum", caption + ".", {"": figure})
 
 
-def _spectrum(run: Analysed, signal: Signal) -> Spec:
+def _spectrum(run: Analysed, signal: Signal, longest: float) -> Spec:
     """Power summed over bands of a 24th of an octave, so that a period that jitters still makes one peak."""
     if run.loops:
         signal = signal.between(run.loops[0]["begin_ns"], run.loops[0]["end_ns"])
@@ -178,6 +193,7 @@ def _spectrum(run: Analysed, signal: Signal) -> Spec:
     periods = (signal.end - signal.begin) / np.arange(1, len(power) + 1)
     band = np.unique(np.rint(24 * np.log2(periods)), return_inverse=True)[1]
     shares, centres = np.bincount(band, power) / (power.sum() or 1), np.bincount(band, periods) / np.bincount(band)
+    shares, centres = shares[centres <= longest], centres[centres <= longest]
     options: Spec = {"xaxis": "x2", "text": [duration(own) for own in centres], "showlegend": False}
     hover = "%{x:.1f}% of the variance at %{text}<extra></extra>"
     return plots.line(

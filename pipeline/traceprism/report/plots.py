@@ -22,6 +22,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW = (
 COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW)
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x")
 INK, SOFT, GREY, PALE = "#1d2530", "#586373", "#b9c0c9", "#eceef1"
+GRADES = {"good": "#bfe8d9", "fair": "#fbe7a6", "poor": "#ee9a6e"}  # green to red, with a blue cast in the green
 OUTLIER = {"color": RED, "symbol": "triangle-up", "size": 10}
 BLUES = [[0, "#f7fafd"], [0.35, "#a5cde6"], [0.7, "#2f86bf"], [1, "#083763"]]
 ORANGES = [[0, "#fffaf2"], [0.35, "#f7cd85"], [0.7, "#d9820f"], [1, "#6e3400"]]

@@ -19,7 +19,7 @@ def reproduction(arguments: Iterable[str], settings: Fields | None) -> list[Bloc
             changed = value != defaults[section][key]
             rows.append([f"{section}.{key}", "unset" if value is None else _toml(value), "changed" if changed else ""])
             command += ["--set", f"{section}.{key}={_toml(value)}"] if changed and value is not None else []
-    blocks: list[Block] = [Code(f"With traceprism {version('traceprism')}", " ".join(map(_shell_word, command)))]
+    blocks: list[Block] = [Code(f"With traceprism {version('traceprism')}", shell_line(command))]
     if rows:
         rows.sort(key=lambda row: not row[2])
         shown = max(3, sum(bool(row[2]) for row in rows))
@@ -33,6 +33,10 @@ def _toml(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False)
+
+
+def shell_line(words: Iterable[str]) -> str:
+    return " ".join(map(_shell_word, words))
 
 
 def _shell_word(word: str) -> str:

@@ -9,6 +9,7 @@ from traceprism.report.reducing import block_argmax, block_means, block_size
 
 _BINS, _MAP_ROWS, _MAP_CELLS = 1 << 16, 256, 1 << 18
 _BAND_CELLS = 1 << 22  # read at once
+_ALIGNED: Spec = {"margin": {"l": 72, "r": 84, "t": 10, "b": 44}, "meta": {"zoomsWith": ["timeline", "ranks"]}}
 _ACTIVITIES = {"computing": ("Computing", plots.BLUE), "in_mpi": ("In MPI", "#f3cd7f")}
 _PHASE_COLOURS = {"loop": "#b5d8ee", "start-up": "#dfe3e8", "output": "#ecc9dd", "other": "#eef0f3"}
 
@@ -50,6 +51,7 @@ def _overview(run: Analysed) -> Figure:
             "automargin": True,
         },
         barmode="overlay",
+        **_ALIGNED,
         showlegend=True,
         uniformtext={"mode": "hide", "minsize": 11},
     )
@@ -114,7 +116,7 @@ def _rank_map(run: Analysed) -> Figure:
     group, views = block_size(ranks, _MAP_ROWS), {}
     caption = "Each row is a rank. Stripes across all rows are iterations; a row unlike its neighbours is imbalance."
     for name, title, scale in (
-        ("computing", "Computing", plots.BLUES),
+        ("computing", "Computing", [[0, "#fff"], [0.5, "#8fc1e0"], [1, "#00568c"]]),
         ("in_mpi", "In MPI", plots.ORANGES),
         ("ipc", "IPC", "Cividis"),
     ):
@@ -170,4 +172,4 @@ def _heatmap(run: Analysed, values: np.ndarray, group: int, size: int, name: str
     }
     y = plots.whole_axis("Rank", ranks, range=[ranks - 0.5, -0.5], showgrid=False)
     height = int(np.clip(70 + 18 * ranks, 210, 400))
-    return plots.plot([trace], run.unit.axis("Time", run.span, showgrid=False), y, height)
+    return plots.plot([trace], run.unit.axis("Time", run.span, showgrid=False), y, height, **_ALIGNED)

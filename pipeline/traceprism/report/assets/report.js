@@ -32,15 +32,31 @@ function rebin(trace, range, pixels) {
   return { ...trace, ...values, x0: begin + (first + size / 2) * width, dx: size * width };
 }
 
-const fitted = (data, range, pixels) => data.map((trace) => (trace.meta?.levels ? rebin(trace, range, pixels) : trace));
+function fitted(data, range, plot) {
+  const pixels = Math.max(plot.clientWidth - 160, 200);
+  return data.map((trace) => (trace.meta?.levels ? rebin(trace, range, pixels) : trace));
+}
+
+// Figures that share a time axis zoom together, and keep the zoom when their view changes.
+let zoom = null;
+
+function refit(plot, range) {
+  const layout = { ...plot.layout, xaxis: { ...plot.layout.xaxis, range: [...range], autorange: false } };
+  return Plotly.react(plot, fitted(plot.data, range, plot), layout, config);
+}
 
 async function draw(name) {
   const plot = plotOf(name);
   const { data, layout } = structuredClone(figures[name][chosen[name] ?? 0]);
-  const pixels = () => Math.max(plot.clientWidth - 160, 200);
-  await Plotly.newPlot(plot, fitted(data, layout.xaxis.range, pixels()), layout, config);
-  if (data.some((trace) => trace.meta?.levels)) {
-    plot.on("plotly_relayout", () => Plotly.react(plot, fitted(plot.data, plot.layout.xaxis.range, pixels()), plot.layout, config));
+  const whole = layout.xaxis.range?.slice(), partners = layout.meta?.zoomsWith;
+  await Plotly.newPlot(plot, fitted(data, whole, plot), layout, config);
+  if (partners) {
+    plot.on("plotly_relayout", (change) => {
+      if (!Object.keys(change).some((key) => key.startsWith("xaxis"))) return;
+      zoom = plot.layout.xaxis.range;
+      for (const own of partners.map(plotOf)) if (own.dataset.drawn) refit(own, zoom);
+    });
+    if (zoom) await refit(plot, zoom);
   }
   plot.dataset.drawn = chosen[name] ?? 0;
 }

@@ -1,0 +1,72 @@
+import struct
+from xml.etree import ElementTree
+
+import pytest
+
+from report.pages import draw_everything, hover_text, point_at, show
+
+
+def test_every_figure_of_a_real_run_is_drawn_when_it_is_reached(visit, analysed_example):
+    tab = visit(analysed_example[0] / "report.html")
+    show(tab, "timeline")
+    assert tab.locator("#figure-matrix svg").count() == 0
+    drawn = draw_everything(tab)
+    for title in ("loop 1: 80", "Threads (%)", "Iteration boundaries", "Detected period", "Cluster 2", "Sending rank"):
+        assert title in drawn
+    assert tab.locator("canvas").count() == 0  # no WebGL
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    hidden = tab.locator("#calls tr.folded").first
+    assert not hidden.is_visible()
+    tab.locator("#calls .more").click()
+    assert hidden.is_visible()
+
+
+def test_zoom_hover_and_saving(visit, analysed_example):
+    folder, summary = analysed_example
+    tab = visit(folder / "report.html")
+    show(tab, "timeline")
+
+    def state(name):
+        return tab.evaluate(
+            "id => [document.getElementById(id).layout.xaxis.range, document.getElementById(id).data[0].dx]",
+            f"figure-{name}",
+        )
+
+    assert hover_text(tab, "ranks", 0.25, 3).startswith("Rank 3 at 0.2")
+    whole, coarse = state("ranks")
+    point_at(tab, "ranks", 0.8, 3)
+    tab.mouse.down()
+    point_at(tab, "ranks", 1.0, 3)
+    tab.mouse.up()
+    tab.wait_for_selector("#figure-timeline .xtick:has-text('0.9')")
+    zoomed, fine = state("ranks")
+    assert zoomed == pytest.approx([0.8, 1.0], abs=0.01)
+    assert state("timeline")[0] == zoomed
+    assert fine == pytest.approx(summary["signals"]["rank_bin_ns"] / 1e9)
+    assert fine < coarse / 2
+    tab.mouse.dblclick(*point_at(tab, "ranks", 0.9, 3))
+    tab.wait_for_selector("#figure-timeline .xtick:has-text('1.4')")
+    assert state("ranks") == [whole, coarse]
+
+    def saved(name, form):
+        with tab.expect_download() as download:
+            tab.locator(f".save[data-figure='{name}'] button[value={form}]").click()
+        assert download.value.suggested_filename == f"{name}.{form}"
+        return download.value.path().read_bytes()
+
+    picture = saved("ranks", "png")
+    assert picture[1:4] == b"PNG"
+    assert struct.unpack(">I", picture[16:20])[0] > 2000
+    assert "Time (s)" in "".join(ElementTree.fromstring(saved("timeline", "svg")).itertext())
+    table = "".join(ElementTree.fromstring(saved("efficiency", "svg")).itertext())
+    assert f"{summary['efficiency']['load_balance']:.1%}" in table
+
+
+def test_the_policy_stops_foreign_script_and_requests(visit, analysed_example):
+    tab = visit(analysed_example[0] / "report.html")
+    tab.evaluate("document.body.append(Object.assign(document.createElement('script'), {text: 'window.ran = 1'}))")
+    assert tab.evaluate("window.ran") is None
+    assert tab.evaluate("fetch('data:,').then(() => 'fetched', () => 'refused')") == "refused"
+    assert any("Content Security Policy" in complaint for complaint in visit.complaints)
+    visit.complaints.clear()
