@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from traceprism.api.inspection import info
     from traceprism.api.result import Result, open_result
     from traceprism.api.result_records import Records
+    from traceprism.api.studies import compare, scaling
     from traceprism.api.submission import schedule, submit
     from traceprism.api.sweeping import sweep
     from traceprism.api.writing import export, synthesize, trim
@@ -25,11 +26,13 @@ __all__ = [
     "analyze",
     "cluster",
     "collective",
+    "compare",
     "export",
     "info",
     "ingest",
     "load_settings",
     "open_result",
+    "scaling",
     "schedule",
     "submit",
     "sweep",
@@ -43,6 +46,7 @@ _MODULES = {
     "api.inspection": ("info",),
     "api.result": ("Result", "open_result"),
     "api.result_records": ("Records",),
+    "api.studies": ("compare", "scaling"),
     "api.submission": ("schedule", "submit"),
     "api.sweeping": ("sweep",),
     "api.writing": ("export", "synthesize", "trim"),
