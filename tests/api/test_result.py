@@ -22,7 +22,7 @@ from traceprism.clustering import tally
 from traceprism.paraver import ingest
 from traceprism.store.tables import TableFile
 
-SMALL = "findings", "phases", "regions", "clusters", "iterations"
+SMALL = "findings", "phases", "regions", "clusters", "iterations", "communication"
 LARGE = "bursts", "calls", "messages", "states", "events"
 RECORDS = prv.messy_run(5, ranks=6, steps=120)
 TIMES = sorted({time for record in RECORDS if record[0] == 1 for time in record[5:7]})
@@ -153,7 +153,10 @@ def test_the_tables_of_a_real_trace_add_up_to_its_summary(lulesh):
     assert efficiency == lulesh["regions"][0]["efficiency"]["parallel_efficiency"]
     assert rows(lulesh.iterations(1, begin=begin, end=begin + int(2.5 * period)), "iteration") == [(1,), (2,), (3,)]
     assert ("loop", 1) in rows(lulesh.phases(), "kind", "region")
-    assert rows(lulesh.findings(), "title") == [(own["title"],) for own in lulesh.get("findings", [])]
+    assert rows(lulesh.findings(), "title") == [(own["title"],) for own in lulesh["findings"]] != []
+    assert lulesh.iterations().to_arrow().equals(pq.read_table(lulesh.path / "iterations.parquet"))
+    sent = lulesh.messages().to_pandas().groupby(["sender", "receiver"], as_index=False)["size"].sum()
+    assert rows(lulesh.communication(), "sender", "receiver", "bytes") == list(sent.itertuples(index=False))
 
 
 @pytest.mark.parametrize("name", SMALL + LARGE)
@@ -178,7 +181,7 @@ def test_every_way_out_gives_the_same_rows(lulesh, messy, name):
 
 def test_totals_beyond_64_bits_are_kept_as_floats(lulesh):
     (region,) = lulesh["regions"]
-    huge = Result(lulesh.path, {"regions": [region | {"efficiency": {"useful_instructions": 10**21}}]})
+    huge = Result(lulesh.path, lulesh.summary | {"regions": [region | {"efficiency": {"useful_instructions": 10**21}}]})
     assert rows(huge.regions(), "useful_instructions") == [(1e21,)]
 
 
@@ -258,6 +261,18 @@ def test_a_folder_that_has_changed_is_not_misread(messy, tmp_path):
     (result.path / "summary.json").unlink()
     with pytest.raises(InputError, match="no finished analysis"):
         open_result(result.path)
+
+
+def test_the_tables_of_a_salvaged_trace_say_so(tmp_path):
+    trace = prv.write(tmp_path / "t.prv", RECORDS)
+    trace.write_text(trace.read_text() + "1:1:1")
+    result = traceprism.analyze(trace, tmp_path / "out", load_settings(None, ["ingest.salvage=true"]))
+    damage = result["trace"]["salvaged"]
+    assert damage == result.signals().attrs["salvaged"] and "partial" in repr(result)
+    for records in (getattr(result, name)() for name in SMALL + LARGE):
+        assert records.select(records.schema.names[0]).to_pandas().attrs == {"salvaged": damage}
+        assert records.to_arrow().schema.metadata == {b"salvaged": damage.encode()}
+        assert "partial" in records._repr_html_()
 
 
 def test_a_notebook_shows_labels_as_text(tmp_path):

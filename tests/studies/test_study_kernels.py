@@ -47,7 +47,9 @@ def test_any_series_gives_an_ordered_finite_interval(values, target):
 
 
 def test_a_cache_effect_is_not_clipped():
-    assert forecast(SIZES, {"ipc_scalability": np.array([1, 1.02, 1.3, 1.5, 1.52])}, SIZES[-1:] * 2).efficiency.low > 1.2
+    assert (
+        forecast(SIZES, {"ipc_scalability": np.array([1, 1.02, 1.3, 1.5, 1.52])}, SIZES[-1:] * 2).efficiency.low > 1.2
+    )
 
 
 def test_the_classic_laws():

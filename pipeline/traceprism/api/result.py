@@ -3,11 +3,12 @@
 import json
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from traceprism.api.layout import SIGNALS, STORE, STRUCTURE
+from traceprism.api.layout import REPLAY, SIGNALS, STORE
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
 from traceprism.errors import InputError
@@ -75,19 +76,19 @@ class Result(Mapping[str, Any]):
 
     def findings(self) -> "Records":
         """What costs the run time, ranked."""
-        return _listed("findings", self.get("findings", []))
+        return self._listed("findings", self["findings"])
 
     def phases(self) -> "Records":
         """The run as consecutive stretches."""
-        return _listed("phases", self["phases"])
+        return self._listed("phases", self["phases"])
 
     def regions(self) -> "Records":
         """One row per loop, with the fields of its efficiency."""
-        return _listed("regions", [region | region["efficiency"] for region in self["regions"]])
+        return self._listed("regions", [region | region["efficiency"] for region in self["regions"]])
 
     def clusters(self) -> "Records":
         """One row per kind of computation, by falling time."""
-        return _listed("clusters", self["clustering"]["clusters"])
+        return self._listed("clusters", self["clustering"]["clusters"])
 
     def iterations(self, region: int | None = None, *, begin: Time = None, end: Time = None) -> "Records":
         """The iterations of every loop, or of the loop with the id `region`."""
@@ -101,31 +102,38 @@ class Result(Mapping[str, Any]):
         window = _window(begin, end)
         conditions = [field("end_ns") > window.begin, field("begin_ns") < window.end]
         conditions += [] if region is None else [field("region") == region]
-        return filed("iterations", self._snapshot.stage(STRUCTURE) / FILE, conditions)
+        return self._marked(filed("iterations", self._snapshot.stage(REPLAY) / FILE, conditions))
 
     def bursts(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
         """Stretches of computation, each with its cluster, the calls around it and its counters."""
         from traceprism.api.result_scans import bursts
 
-        return bursts(self._snapshot, _window(begin, end), self._ranks(ranks))
+        return self._marked(bursts(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
     def calls(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
         """MPI calls, runtime calls and user functions."""
         from traceprism.api.result_scans import calls
 
-        return calls(self._snapshot, _window(begin, end), self._ranks(ranks))
+        return self._marked(calls(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
     def messages(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
         """Point-to-point messages that are under way in the window, and that `ranks` send or receive."""
         from traceprism.api.result_scans import messages
 
-        return messages(self._snapshot, _window(begin, end), self._ranks(ranks))
+        return self._marked(messages(self._snapshot, _window(begin, end), self._ranks(ranks)))
+
+    def communication(self) -> "Records":
+        """The messages and bytes between each pair of ranks, over the whole run."""
+        from traceprism.api.result_tables import filed
+        from traceprism.replay.matrix import FILE
+
+        return self._marked(filed("communication", self._snapshot.stage(REPLAY) / FILE, []))
 
     def states(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
         """The trace's own state records."""
         from traceprism.api.result_scans import states
 
-        return states(self._snapshot, _window(begin, end), self._ranks(ranks))
+        return self._marked(states(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
     def events(
         self, types: int | Iterable[int] | None = None, *, begin: Time = None, end: Time = None, ranks: Ranks = None
@@ -134,7 +142,7 @@ class Result(Mapping[str, Any]):
         from traceprism.api.result_scans import events
 
         chosen = None if types is None else _numbers(types, "types")
-        return events(self._snapshot, _window(begin, end), self._ranks(ranks), chosen)
+        return self._marked(events(self._snapshot, _window(begin, end), self._ranks(ranks), chosen))
 
     def signals(self, *, begin: Time = None, end: Time = None) -> "xarray.Dataset":
         """The whole program's signals over `time_ns`, the begin of each bin. Needs xarray."""
@@ -145,11 +153,21 @@ class Result(Mapping[str, Any]):
         signals, chosen = self._signals("ranks", _window(begin, end)), self._ranks(ranks)
         return signals if chosen is None else signals.sel(rank=chosen)
 
+    def _listed(self, name: str, rows: list[dict[str, Any]]) -> "Records":
+        from traceprism.api.result_tables import listed
+
+        return self._marked(listed(name, rows))
+
+    def _marked(self, records: "Records") -> "Records":
+        salvaged = self["trace"]["salvaged"]
+        return replace(records, schema=records.schema.with_metadata({"salvaged": salvaged})) if salvaged else records
+
     def _signals(self, group: str, window: Window) -> "xarray.Dataset":
         from traceprism.api.result_records import require
 
         xarray = require("xarray", "reading the signals")
         signals = xarray.open_zarr(self._snapshot.stage(SIGNALS), group=group, consolidated=False)
+        signals.attrs.update({"salvaged": self["trace"]["salvaged"]} if self["trace"]["salvaged"] else {})
         return signals.sel(time_ns=slice(window.begin - signals.attrs["bin_ns"] + 1, window.end - 1))
 
     def _ranks(self, ranks: Ranks) -> "np.ndarray | None":
@@ -164,12 +182,6 @@ class Result(Mapping[str, Any]):
         if len(absent := chosen[(chosen < 0) | (chosen >= count)]):
             raise InputError(f"there is no rank {absent[0]}: the ranks of {self['trace']['name']} are 0-{count - 1}")
         return chosen
-
-
-def _listed(name: str, rows: list[dict[str, Any]]) -> "Records":
-    from traceprism.api.result_tables import listed
-
-    return listed(name, rows)
 
 
 def _numbers(given: int | Iterable[int], name: str) -> "np.ndarray":

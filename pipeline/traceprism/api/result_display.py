@@ -54,7 +54,7 @@ def headline(summary: Mapping[str, Any]) -> str:
 
 def html_summary(summary: Mapping[str, Any], folder: str) -> str:
     trace = summary["trace"]
-    findings = [(own["severity"], own["title"], _share(own["share"])) for own in summary.get("findings", ())]
+    findings = [(own["severity"], own["title"], _share(own["share"])) for own in summary["findings"]]
     loops = [
         (
             *(own[name] for name in ("id", "parent", "iterations")),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from traceprism.api.layout import BURSTS, CLUSTERS, SIGNALS, STORE, STRUCTURE
+from traceprism.api.layout import BURSTS, CLUSTERS, REPLAY, SIGNALS, STORE
 from traceprism.errors import InputError
 from traceprism.runtime.workspace import Workspace
 
@@ -17,7 +17,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, path: Path) -> "Snapshot":
-        return cls(path, tuple((name, _key(path, name)) for name in (STORE, BURSTS, SIGNALS, STRUCTURE, CLUSTERS)))
+        return cls(path, tuple((name, _key(path, name)) for name in (STORE, BURSTS, SIGNALS, CLUSTERS, REPLAY)))
 
     def stage(self, name: str) -> Path:
         if not (self.path / name).is_dir():

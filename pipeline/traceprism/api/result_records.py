@@ -46,21 +46,23 @@ class Records:
             raise InputError(f"{self.name} have no column {unknown[0]!r}, only {', '.join(self.schema.names)}")
         if not columns:
             raise InputError("select needs at least one column")
-        return replace(self, schema=pa.schema(map(self.schema.field, dict.fromkeys(columns))))
+        return replace(self, schema=pa.schema(map(self.schema.field, dict.fromkeys(columns)), self.schema.metadata))
 
     def to_arrow(self) -> pa.Table:
         """All rows in memory. Records of threads come by thread, and then by time."""
         tables = list(self._tables(list(dict.fromkeys([*self.schema.names, *self.order]))))
         if not tables:
             return self.schema.empty_table()
-        table = pa.concat_tables(tables)
+        table = pa.concat_tables(tables).replace_schema_metadata(self.schema.metadata)
         del tables
         return _in_order(table, self.order, self.schema) if self.order else table
 
     def to_pandas(self) -> "pandas.DataFrame":
         """`to_arrow` as a data frame. Integers that may be missing stay integers, and names are categorical."""
         require("pandas", "to_pandas")
-        return _frame(self.to_arrow())
+        frame = _frame(self.to_arrow())
+        frame.attrs.update({key.decode(): text.decode() for key, text in (self.schema.metadata or {}).items()})
+        return frame
 
     def to_dask(self) -> "dask.dataframe.DataFrame":
         """A lazy data frame in the stored order, for rows that do not fit in memory. It reads only the columns used."""
@@ -82,7 +84,7 @@ class Records:
         return pa.RecordBatchReader.from_batches(self.schema, self.batches()).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
-        return f"<Records of {self.name}: {', '.join(map(repr, self.schema.names))}>"
+        return f"<Records of {self._title}: {', '.join(map(repr, self.schema.names))}>"
 
     def _repr_html_(self) -> str:
         rows: list[dict[str, Any]] = []
@@ -90,7 +92,11 @@ class Records:
             rows += piece(self.schema.names).slice(0, _PREVIEW_ROWS + 1).to_pylist()
             if len(rows) > _PREVIEW_ROWS:
                 break
-        return html_preview(self.name, self.schema.names, rows[:_PREVIEW_ROWS], more=len(rows) > _PREVIEW_ROWS)
+        return html_preview(self._title, self.schema.names, rows[:_PREVIEW_ROWS], more=len(rows) > _PREVIEW_ROWS)
+
+    @property
+    def _title(self) -> str:
+        return self.name + " (partial)" * (b"salvaged" in (self.schema.metadata or {}))
 
     def _tables(self, names: list[str]) -> Iterator[pa.Table]:
         from traceprism.runtime.graph import stream_map

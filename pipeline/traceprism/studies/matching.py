@@ -101,7 +101,9 @@ def _likeness(a: Item, b: Item, moved: bool) -> float:
         return 0.7  # no evidence either way
     levels = len(_LEVELS) if a.located and b.located else 1
     pairs = zip(a.histograms[:levels], b.histograms, strict=False)
-    common = [sum(min(own[key], other[key]) for key in sorted(own.keys() & other.keys(), key=str)) for own, other in pairs]
+    common = [
+        sum(min(own[key], other[key]) for key in sorted(own.keys() & other.keys(), key=str)) for own, other in pairs
+    ]
     return fmean(common, _MOVED_WEIGHTS[:levels] if moved else None)
 
 
