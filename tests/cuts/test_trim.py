@@ -9,7 +9,7 @@ import prv
 import traceprism
 from prv import CYC, INS, event, state
 from traceprism import InputError
-from traceprism.paraver import export
+from traceprism.store import stream
 
 CLUSTER, ITERATION = 90000001, 91000001
 
@@ -32,7 +32,7 @@ def test_a_cut_is_the_window_of_the_original(tmp_path_factory, seed, data):
     times = st.sampled_from(edges) | st.integers(edges[0], edges[-1])
     begin, end = sorted(data.draw(st.sets(times, min_size=2, max_size=2)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(export, "_WINDOW_ROWS", 40)
+        patch.setattr(stream, "_WINDOW_ROWS", 40)
         traceprism.trim(ingested(folder, records, "ingest.shard_size=2000"), folder / "cut.prv", begin=begin, end=end)
     cut = prv.read(folder / "cut.prv")
 

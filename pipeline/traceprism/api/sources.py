@@ -4,13 +4,12 @@ from pathlib import Path
 
 from traceprism.api.layout import STORE
 from traceprism.errors import InputError
-from traceprism.otf2.archive import Archive, find_anchor, measure_archive, open_archive
+from traceprism.otf2.archive import TEXT_RATIO, Archive, find_anchor, measure_archive, open_archive
 from traceprism.paraver.source import Source, open_source
 from traceprism.runtime.workspace import Stage, Workspace, require_space
 from traceprism.settings.model import Settings
 
 _GZIP_RATIO = 8  # text per byte of gzip, usually less
-OTF2_RATIO = 4  # text per byte of OTF2
 _STORE_SHARE, _DERIVED_SHARE = 0.2, 0.15  # of the text
 
 
@@ -26,7 +25,7 @@ def open_trace(path: Path) -> Source | Archive:
 def text_size(source: Source | Archive) -> int:
     """About how much Paraver text holds the same records."""
     if isinstance(source, Archive):
-        return measure_archive(source.path)[0] * OTF2_RATIO
+        return measure_archive(source.path)[0] * TEXT_RATIO
     return source.size * (_GZIP_RATIO if source.compressed else 1)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from traceprism.api import stages
 from traceprism.api.layout import BURSTS, CLUSTERS, STRUCTURE
 from traceprism.bursts.activity import Activity
+from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
+from traceprism.cuts.formats import expected_size, output_format, write_stream
 from traceprism.errors import InputError
-from traceprism.paraver.export import export_trace
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
@@ -25,12 +26,13 @@ from traceprism.units import parse_duration, parse_size
 
 @collective
 def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> dict[str, Any]:
-    """Write every record of a store as .prv or .prv.gz, with the cluster labels if the run has been analysed."""
+    """Write every record of a store as .prv, .prv.gz, .otf2 or .json, with the clusters if it has been analysed."""
     workspace, path = Workspace(Path(folder)), Path(output)
     store = Store(_stored(workspace, path).path)
-    require_space(path.parent, store.manifest.text_bytes // (8 if path.suffix.lower() == ".gz" else 1))
+    require_space(path.parent, expected_size(store.manifest, path))
     labels = workspace.current(CLUSTERS) if clusters else None
-    return {"path": str(path), "bytes": export_trace(store, path, cluster_annotations(labels.path if labels else None))}
+    stream = whole_run(store, cluster_annotations(labels.path if labels else None))
+    return {"path": str(path), "bytes": write_stream(stream, output_format(path), path, store)}
 
 
 @collective
@@ -51,7 +53,8 @@ def trim(
 
     With none of those and no filter, the loop's representative iterations. `region` is the loop's id; unset, the
     longest. Times and sizes are numbers (nanoseconds, bytes) or text such as `1.5s` and `20MB`. `ranks` (from 0) and
-    `event_types` are lists such as `0-3,8`. Running states shorter than `min_burst` are left out.
+    `event_types` are lists such as `0-3,8`. Running states shorter than `min_burst` are left out. The output's suffix
+    chooses its format: .prv, .prv.gz, .otf2, or .json for Perfetto.
     """
     by_time = begin is not None or end is not None
     if by_time + (iterations is not None) + (max_size is not None) > 1 or (by_time and region is not None):
@@ -71,7 +74,7 @@ def trim(
     )
     loop, excerpt = cutter.region(region) if wants_loop else None, None
     if size is not None:
-        selection, excerpt = cutter.fit(selection, loop, size, tolerance)
+        selection, excerpt = cutter.fit(selection, loop, size, tolerance, path)
     elif loop:
         excerpt = cutter.excerpt(loop, iterations, tolerance)
         selection = replace(selection, begin=excerpt.begin_ns, end=excerpt.end_ns)
@@ -93,6 +96,7 @@ def synthesize(output: str | PathLike, *, size: int | str | None = None, **progr
 
 
 def _stored(workspace: Workspace, output: Path) -> Stage:
+    output_format(output)
     stage, target = stages.stored_stage(workspace), output.resolve()
     if target == Path(stage.result["path"]) and target.exists():
         raise InputError(f"{output}: is the trace that {workspace.path} was made from; choose another name")

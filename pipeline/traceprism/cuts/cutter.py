@@ -10,10 +10,11 @@ import numpy as np
 from traceprism.arrays import Columns, take
 from traceprism.bursts.activity import Activity
 from traceprism.clustering.labels import label_names, label_table
+from traceprism.cuts.annotations import Annotations
+from traceprism.cuts.cut import Cut
+from traceprism.cuts.formats import output_format, write_stream
 from traceprism.cuts.representative import COLUMNS, Excerpt, representative
 from traceprism.errors import InputError
-from traceprism.paraver.annotations import Annotations
-from traceprism.paraver.cut import Cut
 from traceprism.settings.model import TrimSettings
 from traceprism.store.model import Window
 from traceprism.store.selection import Selection
@@ -39,7 +40,7 @@ class Cutter:
             excerpt = self.excerpt(region, settings.iterations, settings.tolerance)
             minor = _time(region) < MINOR_SHARE * sum(map(_time, tops))
             if not minor or abs(excerpt.error["parallel_efficiency"] or 0) <= 2 * settings.tolerance:
-                name = f"region-{region['id']}.prv"
+                name = f"region-{region['id']}.{self.store.manifest.format}"
                 size = self.write(Selection(excerpt.begin_ns, excerpt.end_ns), folder / name)
                 cuts.append({"region": region["id"], "path": name} | self.describe(region, excerpt, size))
         return cuts
@@ -83,7 +84,7 @@ class Cutter:
         return representative(self.activity, region, rows, count=count, tolerance=tolerance, nested=nested)
 
     def fit(
-        self, filters: Selection, region: dict[str, Any] | None, size: int, tolerance: float
+        self, filters: Selection, region: dict[str, Any] | None, size: int, tolerance: float, path: Path
     ) -> tuple[Selection, Excerpt | None]:
         """As many of a loop's iterations as fit in `size` bytes; failing one, as much time as fits."""
         selection = filters
@@ -92,10 +93,10 @@ class Cutter:
             while count:
                 excerpt = self.excerpt(region, count, tolerance)
                 selection = replace(filters, begin=excerpt.begin_ns, end=excerpt.end_ns)
-                if (found := self._cut(selection).size(size)) <= size:
+                if (found := self._size(selection, size, path)) <= size:
                     return selection, excerpt
                 count = min(count - 1, count * size // found + 1)
-        while (found := self._cut(selection).size(size)) > size:
+        while (found := self._size(selection, size, path)) > size:
             length = int((selection.end - selection.begin) * max(0.05, 0.95 * size / found))
             if length < 1:
                 raise InputError(f"no cut fits in {format_size(size)}: the header and one state per thread take more")
@@ -103,7 +104,17 @@ class Cutter:
         return selection, None
 
     def write(self, selection: Selection, path: Path) -> int:
-        return self._cut(selection).write(path)
+        return write_stream(self._cut(selection).stream(), output_format(path), path, self.store)
+
+    def _size(self, selection: Selection, limit: int, path: Path) -> int:
+        """What `write` would return, or an estimate once a first part of the cut passes `limit`."""
+        windows, count = self._cut(selection).windows, 1
+        while True:
+            end = selection.end if count >= len(windows) else min(windows[count].begin, selection.end)
+            size = write_stream(self._cut(replace(selection, end=end)).stream(), output_format(path), None, self.store)
+            if size > limit or end == selection.end:
+                return size * (selection.end - selection.begin) // (end - selection.begin)
+            count *= 4
 
     def _cut(self, selection: Selection) -> Cut:
         return Cut(

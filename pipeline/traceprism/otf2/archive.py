@@ -15,6 +15,8 @@ MAGIC = b"OTF2\0"
 # compression, and the numbers of locations and definitions. Machine, creator and description follow as text.
 ANCHOR = struct.Struct("<BB5sBB3sQQBBQQ")
 TRACE_FORMAT, PLAIN_FILES, UNCOMPRESSED = 2, 1, 1
+CREATOR = "traceprism"
+TEXT_RATIO = 4  # about how many bytes of Paraver text hold what one byte of OTF2 does
 _MAX_ANCHOR = 1 << 20
 
 

@@ -35,7 +35,7 @@ EVENT_TYPES = {
         EventType(extrae.USER_FUNCTION, "User function", 0, Role.NESTED_CALL, CallKind.FUNCTION),
         EventType(OPENMP, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
         EventType(PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
-        EventType(ONE_SIDED, "One-sided", 0, Role.NESTED_CALL, CallKind.OTHER),
+        EventType(ONE_SIDED, "Runtime", 0, Role.NESTED_CALL, CallKind.OTHER),
         EventType(HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
         EventType(KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
         EventType(extrae.COMMUNICATOR, "Communicator in MPI Global OP", 0, Role.COMMUNICATOR),
@@ -67,6 +67,7 @@ _WAITS = (
     *(RegionRole.ORDERED, RegionRole.TASK_CREATE, RegionRole.TASK_WAIT, RegionRole.THREAD_CREATE),
     RegionRole.THREAD_WAIT,
 )
+_OVERHEAD = Paradigm.MEASUREMENT, RegionRole.WRAPPER
 # For tracers that give every region the same paradigm.
 _OPENMP_WAIT = re.compile(r"(!\$omp|openmp|g?omp)[ _].*(barrier|taskwait|set_(nest_)?lock|acquire)", re.IGNORECASE)
 _PTHREAD_WAIT = re.compile(r"pthread_(join|\w+_(\w*lock|\w*wait))$|sem_wait$")
@@ -142,7 +143,7 @@ def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
         return region, PTHREAD, SYNCHRONISING
     if paradigm in _ACCELERATORS:
         return region, HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
-    if paradigm in (Paradigm.GASPI, Paradigm.UPC, Paradigm.SHMEM):
+    if paradigm in (Paradigm.GASPI, Paradigm.UPC, Paradigm.SHMEM) or (paradigm, role) == _OVERHEAD:
         return region, ONE_SIDED, IN_OTHER
     return region, extrae.USER_FUNCTION, RUNNING
 

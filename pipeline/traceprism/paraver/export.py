@@ -1,60 +1,86 @@
-"""The store as a Paraver trace again."""
+"""A run, or a cut of it, as a Paraver trace."""
 
-from collections.abc import Iterator
+import io
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from traceprism.arrays import take
-from traceprism.paraver.annotations import CLUSTER, Annotations
-from traceprism.paraver.formatter import Records, format_records, join_records
-from traceprism.paraver.originals import stored_companions, stored_header
-from traceprism.paraver.output import write_trace
-from traceprism.runtime.graph import stream_map
-from traceprism.store.model import EVERYTHING, Window
-from traceprism.store.store import EVENTS, MESSAGES, OTHER, STATES, Store, read_events
-from traceprism.store.tiling import tile
+from traceprism.paraver.formatter import format_records
+from traceprism.paraver.header import Header, read_header
+from traceprism.paraver.originals import FLOAT_DECIMALS, stored_companions, stored_header
+from traceprism.paraver.output import SIGNATURE, thread_row, write_trace
+from traceprism.paraver.pcf import event_type_block
+from traceprism.store.model import Window
+from traceprism.store.store import Store
+from traceprism.store.stream import Mark, Records, Stream
 
-_WINDOW_ROWS = 350_000
+_VIEW = """#ParaverCFG
+ConfigFile.Version: 3.4
+ConfigFile.NumWindows: 1
 
-
-def export_trace(store: Store, path: Path, annotations: Annotations) -> int:
-    """Write every record, in time order and in the original unit. Returns the size of the text."""
-    if any(event.type == CLUSTER for event in store.manifest.event_types):
-        annotations = Annotations()  # the trace's own labels are records too
-    header = stored_header(store)
-    ids = header.object_ids()
-
-    def lines(window: Window) -> memoryview:
-        records = read_records(store, window)
-        states = take(records.states, window.holds(records.states["begin_ns"]))
-        own = replace(records, states=states, other=store.table(OTHER).read(None, window))
-        labels = annotations.events(window, EVERYTHING, np.empty(0, np.int32))
-        return format_records(join_records(own, labels), ids, unit_ns=header.unit_ns)
-
-    companions = stored_companions(store)
-    if annotations.types:
-        companions |= annotations.companions(companions.get(".pcf", b""))
-    return write_trace(path, header.text(), stream_map("export", lines, list(time_windows(store))), companions)
+window_name {name}
+window_type single
+window_id 1
+window_width 900
+window_height 200
+window_comm_lines_enabled false
+window_color_mode window_in_code_mode
+window_maximum_y {largest}
+window_minimum_y 1
+window_level thread
+window_begin_time_relative 0.0
+window_end_time_relative 1.0
+window_open true
+window_selected_functions {{ 2, {{ {{thread, Last Evt Val}}, {{evt_type, =}} }} }}
+window_filter_module evt_type 1 {type}
+"""
 
 
-def time_windows(store: Store, whole: Window = EVERYTHING) -> Iterator[Window]:
-    """Consecutive windows over `whole`, each few enough records to hold in memory."""
-    tables = [store.table(layout) for layout in (STATES, EVENTS, MESSAGES, OTHER)]
+def write_paraver(stream: Stream, path: Path | None, store: Store) -> int:
+    """Write the trace, its .pcf, .row and views, or with no path nothing. Returns the size of the trace's text.
 
-    def split(parts: list, window: Window, rows: int) -> list[Window]:
-        on_one_thread = [part._replace(first_thread=0, last_thread=0) for part in parts]
-        return tile(on_one_thread, window, rows)
+    A whole run keeps its header and its unit of time.
+    """
+    header, companions = stored_header(store), stored_companions(store)
+    text = _cut_header(header, store.manifest.name, stream.cut) if stream.cut else header.text()
+    ids, unit = header.object_ids(), 1 if stream.cut else header.unit_ns
+    floating = [event.type for event in stream.event_types if event.floating]
 
-    files = [part for table in tables for part in table.within(whole).parts]
-    for coarse in split(files, whole, 8 * max((part.rows for part in files), default=1)):
-        groups = [file.groups[index] for table in tables for file, index in table.row_groups(coarse)]
-        yield from split(groups, coarse, _WINDOW_ROWS)
+    def format_lines(records: Records) -> memoryview:
+        return format_records(_fixed_point(records, floating), ids, origin_ns=stream.origin_ns, unit_ns=unit)
+
+    lines = stream.read(format_lines)
+    if path is None:
+        return len(text) + sum(map(len, lines))
+    if stream.cut:
+        companions[".row"] = companions.get(".row") or thread_row(read_header(io.BytesIO(text), ""))
+    if stream.cut or stream.marks:
+        companions |= _labels_and_views(stream.marks, companions.get(".pcf", b""))
+    return write_trace(path, text, lines, companions)
 
 
-def read_records(store: Store, window: Window) -> Records:
-    """The states that touch `window`, and the events and messages that start in it."""
-    messages = store.table(MESSAGES).read(None, window)
-    messages = take(messages, window.holds(messages["logical_send_ns"]))
-    return Records(store.table(STATES).read(None, window), *read_events(store.table(EVENTS), None, window), messages)
+def _cut_header(header: Header, source: str, cut: Window) -> bytes:
+    # The stamp is the run's own date, so that the same cut is the same file.
+    date = re.search(r"\((\d\d)/(\d\d)/(\d{4}) at (\d\d):(\d\d)", header.first_line)
+    stamp = "".join(date.group(3, 2, 1, 4, 5)) + "00" if date else "19700101000000"
+    name = re.sub(r'[":\x00-\x1f]', "_", source)
+    cutter = f'#{stamp}:CUTTER:RUNAPP:"{name}":{cut.begin}:{cut.begin}:{cut.end}\n'.encode(errors="replace")
+    return header.text(cut.end - cut.begin) + cutter + SIGNATURE + b"cut\n"
+
+
+def _fixed_point(records: Records, floating: list[int]) -> Records:
+    if not floating:
+        return records
+    rows, values = np.isin(records.pairs["type"], floating), records.pairs["value"].astype(np.int64)
+    scaled = np.nan_to_num(values[rows].view(np.float64)).clip(-9e15, 9e15) * 10**FLOAT_DECIMALS
+    values[rows] = np.rint(scaled)
+    return replace(records, pairs=records.pairs | {"value": values})
+
+
+def _labels_and_views(marks: Sequence[Mark], pcf: bytes) -> dict[str, bytes]:
+    blocks = "".join(event_type_block(m.type, m.label, m.names and {0: "End", **m.names}) for m in marks)
+    views = {f".{m.view}.cfg": _VIEW.format(name=m.label, type=m.type, largest=m.largest).encode() for m in marks}
+    return {".pcf": pcf + ("\n" + blocks if blocks else "").encode()} | views

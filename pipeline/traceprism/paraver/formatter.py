@@ -1,41 +1,14 @@
 """The compiled formatter: the store's columns in, .prv lines in time order out."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length, offsets
+from traceprism.arrays import length, offsets
 from traceprism.jit import tight_kernel
-from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, SIGNED_TYPES, STATES, UNSIGNED_VALUES
+from traceprism.store.store import EVENTS, MESSAGES, PAIRS, SIGNED_TYPES, STATES, UNSIGNED_VALUES
+from traceprism.store.stream import Records
 
 U = np.uint64
 _FIELD = 21  # the longest number and its colon
-
-
-@dataclass(frozen=True)
-class Records:
-    """Some records, in the store's layouts."""
-
-    states: Columns = field(default_factory=STATES.empty)
-    events: Columns = field(default_factory=EVENTS.empty)
-    pairs: Columns = field(default_factory=PAIRS.empty)
-    messages: Columns = field(default_factory=MESSAGES.empty)
-    other: Columns = field(default_factory=OTHER.empty)
-
-
-def join_records(*parts: Records) -> Records:
-    """Among simultaneous records of one kind, those of earlier parts are written first."""
-    return Records(**{name: concat([getattr(part, name) for part in parts]) for name in vars(parts[0])})
-
-
-def single_events(
-    thread: np.ndarray, time: np.ndarray | int, type: np.ndarray | int, value: np.ndarray | int
-) -> Records:
-    """One line per event, on no particular CPU. The arguments broadcast."""
-    thread, time, type, value = (array.ravel() for array in np.broadcast_arrays(thread, time, type, value))
-    zeros = np.zeros(len(thread), np.int32)
-    rows = {"thread": thread, "cpu": zeros, "time_ns": time, "pairs": zeros + 1, "signs": zeros}
-    return Records(events=rows, pairs={"type": type, "value": value})
 
 
 def format_records(records: Records, object_ids: np.ndarray, *, origin_ns: int = 0, unit_ns: int = 1) -> memoryview:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 from traceprism.errors import InputError
@@ -24,6 +25,11 @@ def thread_row(header: Header) -> bytes:
 def write_trace(path: Path, header: bytes, lines: Iterable[memoryview], companions: Mapping[str, bytes]) -> int:
     """Write all of a .prv or .prv.gz or none of it, and companions by suffix. Returns the size of its text."""
     _require_replaceable(path, header, companions)
+    return write_whole(path, chain([header], lines), {companion_path(path, s): own for s, own in companions.items()})
+
+
+def write_whole(path: Path, pieces: Iterable[bytes | memoryview], beside: Mapping[Path, bytes] | None = None) -> int:
+    """Write all of a file or none of it, compressed if it ends in .gz. Returns the size of the pieces."""
     unfinished = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,9 +38,9 @@ def write_trace(path: Path, header: bytes, lines: Iterable[memoryview], companio
         raise InputError(f"{path}: cannot be written: {error.strerror}") from None
     try:
         with stream:
-            size = stream.write(header) + sum(map(stream.write, lines))
-        for suffix, content in companions.items():
-            companion_path(path, suffix).write_bytes(content)
+            size = sum(map(stream.write, pieces))
+        for companion, content in (beside or {}).items():
+            companion.write_bytes(content)
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

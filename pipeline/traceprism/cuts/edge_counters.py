@@ -4,9 +4,9 @@ import numpy as np
 
 from traceprism.arrays import Columns, length, take
 from traceprism.bursts.activity import Activity
-from traceprism.paraver.formatter import Records, single_events
 from traceprism.store.model import Window
 from traceprism.store.store import Store
+from traceprism.store.stream import Records, single_events
 
 
 class EdgeCounters:

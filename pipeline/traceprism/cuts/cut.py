@@ -1,29 +1,25 @@
-"""A well-formed Paraver trace of one part of the run.
+"""One part of the run as a well-formed trace, in any format.
 
 Time starts at zero. States are clipped, calls open at an edge are reopened and closed, edge bursts keep their share
 of the counters, and only messages that are sent and received inside are kept.
 """
 
-import io
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from traceprism.arrays import Columns, length, take
 from traceprism.bursts.activity import Activity
-from traceprism.paraver.annotations import Annotations
-from traceprism.paraver.edge_counters import EdgeCounters
-from traceprism.paraver.export import read_records, time_windows
-from traceprism.paraver.formatter import Records, format_records, join_records, single_events
-from traceprism.paraver.header import read_header
-from traceprism.paraver.originals import stored_companions, stored_header
-from traceprism.paraver.output import SIGNATURE, thread_row, write_trace
-from traceprism.store.model import RUNNING, Role, Window
+from traceprism.cuts.annotations import CLUSTER, Annotations
+from traceprism.cuts.edge_counters import EdgeCounters
+from traceprism.runtime.graph import stream_map
+from traceprism.store.model import EVERYTHING, RUNNING, Role, Window
 from traceprism.store.selection import Selection
-from traceprism.store.store import Store
+from traceprism.store.store import OTHER, Store
+from traceprism.store.stream import Records, Stream, join_records, read_records, single_events, stream_of, time_windows
 
 
 @dataclass(frozen=True)
@@ -33,48 +29,29 @@ class Cut:
     selection: Selection
     annotations: Annotations
 
-    def write(self, path: Path) -> int:
-        """Write the trace, its .pcf, .row and views. Returns the size of the trace's text."""
-        companions = stored_companions(self.store)
-        companions[".row"] = companions.get(".row") or thread_row(read_header(io.BytesIO(self._header()), ""))
-        companions |= self.annotations.companions(companions.get(".pcf", b""))
-        return write_trace(path, self._header(), self._lines(), companions)
+    def stream(self) -> Stream:
+        whole = Window(self.selection.begin, self.selection.end)
+        return stream_of(self.store, self.windows, self._read, self.annotations.marks, whole)
 
-    def size(self, limit: int) -> int:
-        """The size of the text, or an estimate once it is known to pass `limit`."""
-        size, whole = len(self._header()), self.selection
-        for window, lines in zip(self._windows(), self._lines(), strict=True):
-            if (size := size + len(lines)) > limit:
-                return max(size, size * (whole.end - whole.begin) // (window.end - whole.begin))
-        return size
+    @cached_property
+    def windows(self) -> list[Window]:
+        return list(time_windows(self.store, Window(self.selection.begin, self.selection.end + 1)))
 
-    def _header(self) -> bytes:
-        header, begin, end = stored_header(self.store), self.selection.begin, self.selection.end
-        # The stamp is the run's own date, so that the same cut is the same file.
-        date = re.search(r"\((\d\d)/(\d\d)/(\d{4}) at (\d\d):(\d\d)", header.first_line)
-        stamp = "".join(date.group(3, 2, 1, 4, 5)) + "00" if date else "19700101000000"
-        name = re.sub(r'[":\x00-\x1f]', "_", self.store.manifest.name)
-        cutter = f'#{stamp}:CUTTER:RUNAPP:"{name}":{begin}:{begin}:{end}\n'.encode(errors="replace")
-        return header.text(end - begin) + cutter + SIGNATURE + b"cut\n"
-
-    def _windows(self) -> Iterator[Window]:
-        return time_windows(self.store, Window(self.selection.begin, self.selection.end + 1))
-
-    def _lines(self) -> Iterator[memoryview]:
+    def _read(self, function: Callable[[Records], Any]) -> Iterator[Any]:
         selection, rank = self.selection, self.store.threads["rank"]
-        ids, whole = stored_header(self.store).object_ids(), Window(selection.begin, selection.end)
+        whole = Window(selection.begin, selection.end)
         kept_threads = selection.keeps_ranks(rank)
         active = self.activity.active_threads
         marked = active[np.unique(rank[active], return_index=True)[1]]
         counters = EdgeCounters(self.store, self.activity, whole)
-        for window in self._windows():
+        for window in self.windows:
             body = self._clip(read_records(self.store, window), window)
             counters.prorate(body)
             first = [self._reopened_calls(), counters.baselines()] if window.begin == whole.begin else []
             last = [counters.remainders(), self._closed_calls()] if window.end > whole.end else []
             records = _keep_pairs(join_records(*first, body, *last), selection)
             marks = self.annotations.events(window, whole, marked, selection.min_burst_ns)
-            yield format_records(_keep_threads(join_records(records, marks), kept_threads), ids, origin_ns=whole.begin)
+            yield function(_keep_threads(join_records(records, marks), kept_threads))
 
     def _clip(self, records: Records, window: Window) -> Records:
         begin, end, states = self.selection.begin, self.selection.end, records.states
@@ -90,8 +67,8 @@ class Cut:
 
         # On the edges themselves, calls are written anew, and of what happens at the end only readings belong.
         time, types = np.repeat(records.events["time_ns"], records.events["pairs"]), records.pairs["type"]
-        kept = ~np.isin(types, self.annotations.types)
-        kept &= (time > begin) | ~np.isin(types, self._types(Role.CALL, Role.NESTED_CALL))
+        kept = ~np.isin(types, [mark.type for mark in self.annotations.marks])
+        kept &= (time > begin) | ~np.isin(types, self._types(Role.CALL, Role.NESTED_CALL, Role.COMMUNICATOR))
         kept &= (time < end) | np.isin(types, self._types(Role.COUNTER, Role.COUNTER_SET))
         return _take_pairs(replace(records, states=states, messages=messages), kept)
 
@@ -100,7 +77,13 @@ class Cut:
 
     def _reopened_calls(self) -> Records:
         calls, events = self._calls_at(self.selection.begin)
-        return single_events(calls["thread"], self.selection.begin, events[:, 0], events[:, 1])
+        entries = single_events(calls["thread"], self.selection.begin, events[:, 0], events[:, 1])
+        shared = take(calls, calls["communicator"] > 0)
+        named = (
+            single_events(shared["thread"], self.selection.begin, own, shared["communicator"])
+            for own in self._types(Role.COMMUNICATOR)
+        )
+        return join_records(entries, *named)
 
     def _closed_calls(self) -> Records:
         calls, events = self._calls_at(self.selection.end - 1)
@@ -115,6 +98,24 @@ class Cut:
         calls = take(calls, np.lexsort((calls["site"], -calls["end_ns"], calls["begin_ns"], calls["thread"])))
         events = np.array([site.event for site in recorded], np.int64).reshape(-1, 2)
         return calls, events[np.searchsorted(sites, calls["site"])]
+
+
+def whole_run(store: Store, annotations: Annotations) -> Stream:
+    """Every record, uncut."""
+    if any(event.type == CLUSTER for event in store.manifest.event_types):
+        annotations = Annotations()  # the trace's own labels are records too
+    windows = list(time_windows(store))
+
+    def records(window: Window) -> Records:
+        found = read_records(store, window)
+        states = take(found.states, window.holds(found.states["begin_ns"]))
+        own = replace(found, states=states, other=store.table(OTHER).read(None, window))
+        return join_records(own, annotations.events(window, EVERYTHING, np.empty(0, np.int32)))
+
+    def read(function: Callable[[Records], Any]) -> Iterator[Any]:
+        return stream_map("export", lambda window: function(records(window)), windows)
+
+    return stream_of(store, windows, read, annotations.marks)
 
 
 def _take_pairs(records: Records, kept: np.ndarray) -> Records:
