@@ -7,10 +7,14 @@ Each --runs is one program at several sizes. Its largest run is predicted from t
 
 import argparse
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scaling_mechanisms import HELD_OUT, TUNED_ON, Mechanism, series
+from scipy.optimize import minimize_scalar
 
 import traceprism
 from traceprism.studies.anomalies import find_anomalies
@@ -21,6 +25,16 @@ FUTURE = 3  # 2, 4 and 8 times the largest run
 HEAD = "| {} | Error at 2x, 4x, 8x | Amdahl's | Covered | Width at 2x |\n|---|---|---|---|---|"
 
 
+def amdahl_on_speedups(sizes: np.ndarray, speedups: np.ndarray) -> Callable[[float], float]:
+    """A second baseline. Fitting speedups gives the largest runs more weight than fitting run times does."""
+
+    def law(serial: float, at: Any) -> Any:
+        return 1 / (serial + (1 - serial) * sizes.min() / at)
+
+    best = minimize_scalar(lambda own: np.square(law(own, sizes) - speedups).sum(), bounds=(0, 1), method="bounded")
+    return partial(law, best.x)
+
+
 def trial(mechanism: Mechanism, seed: int, runs: int | None = None) -> list[dict]:
     """One row per future size. As in a study, runs that look anomalous are left out."""
     sizes, factors = series(mechanism, seed, runs)
@@ -28,10 +42,12 @@ def trial(mechanism: Mechanism, seed: int, runs: int | None = None) -> list[dict
     flagged = find_anomalies(sizes[:-FUTURE], 1 / whole.efficiency[:-FUTURE])
     kept = [at for at in range(len(sizes) - FUTURE) if at not in flagged]
     predictor = Predictor(sizes[kept], {name: own[kept] for name, own in factors.items()}, 0)
+    other = amdahl_on_speedups(predictor.sizes, predictor.speedups)
     return [
         {
             "error": abs(row["speedup"] / truth - 1),
             "amdahl": abs(row["amdahl_speedup"] / truth - 1),
+            "on_speedups": abs(other(row["size"]) / truth - 1),
             "covered": row["speedup_low"] <= truth <= row["speedup_high"],
             "width": (row["speedup_high"] - row["speedup_low"]) / truth,
             "reliability": row["reliability"],
@@ -74,10 +90,9 @@ def synthetic(count: int) -> None:
     cases = [(mechanism, seed) for mechanism in TUNED_ON + HELD_OUT for seed in seeds]
     print(line("All, from two runs only", [trial(*case, runs=2) for case in cases]), end="\n\n")
     for title, trials in (*pooled, ("All", everything)):
-        error, amdahl = (np.median(column(trials, name)) for name in ("error", "amdahl"))
-        print(
-            f"{title}: median error {error:.1%}, Amdahl's {amdahl:.1%}, covered {column(trials, 'covered').mean():.0%}"
-        )
+        error, amdahl, other = (np.median(column(trials, name)) for name in ("error", "amdahl", "on_speedups"))
+        medians = f"median error {error:.1%}, Amdahl's {amdahl:.1%} ({other:.1%} fitted to speedups)"
+        print(f"{title}: {medians}, covered {column(trials, 'covered').mean():.0%}")
     for verdict in ("high", "medium", "low"):
         errors = column(everything, "error")[column(everything, "reliability") == verdict]
         print(

@@ -58,7 +58,7 @@ def test_epoch_matches_basicanalysis_to_its_printed_digits(studied):
 @pytest.mark.parametrize("pattern", ["epoch-*", "imagemagick-*", "minife-*", "npb-cg-*", "lammps-melt-*"])
 def test_the_factors_multiply_back_to_the_speedup(studied, pattern):
     study, _ = studied(pattern, kind="strong", scope="run")
-    rows = [run | (run["hybrid"] or {}) for run in study["runs"]]
+    rows = study["runs"]
     first, names = rows[study["reference"]], ["load_balance", "communication_efficiency", "computation_scalability"]
     for at, run in enumerate(rows):
         kept = math.prod(run[name] / first[name] for name in names)
@@ -84,7 +84,7 @@ def test_epoch_loses_its_time_before_mpi_init_and_its_loop_in_exchanges(studied)
 def test_synthetic_series_are_covered_and_halve_amdahls_error():
     argv = [sys.executable, "-B", ROOT / "benchmarks" / "scaling.py", "--series", "40"]
     text = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=300).stdout
-    found = re.search(r"^All: median error (.*)%, Amdahl's (.*)%, covered (.*)%", text, re.MULTILINE)
+    found = re.search(r"^All: median error (.*)%, Amdahl's (\S*)% .*, covered (.*)%", text, re.MULTILINE)
     error, amdahl, covered = map(float, found.groups())
     assert covered >= 80
     assert error <= amdahl / 2

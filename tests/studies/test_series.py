@@ -179,3 +179,9 @@ def test_the_command(command, strong, tmp_path):
     assert "The limit is transfer efficiency" in done.stdout
     assert "At 12: Only 3 sizes were fitted." in done.stdout
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 3
+
+
+def test_a_run_without_messages_has_the_same_loop(made, strong, tmp_path):
+    alone = made("alone", 1, iterations=30, edit=lambda steps: [replace(steps[-1], work_ns=400e6)])
+    study = scaling([alone, strong[4]], tmp_path)
+    assert (study["scope"], column(study, "iterations")) == ("loop", [30, 20])

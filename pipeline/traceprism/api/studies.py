@@ -18,6 +18,8 @@ from traceprism.batch.discovery import plain_name
 from traceprism.bursts.activity import Activity
 from traceprism.errors import InputError
 from traceprism.paraver.source import trace_stem
+from traceprism.report.comparison import write_compare_page
+from traceprism.report.scaling import write_scaling_page
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import PRIVATE, SUMMARY, open_workspace, write_json
@@ -28,9 +30,10 @@ from traceprism.studies.comparison import compare_runs
 from traceprism.studies.runs import Run
 from traceprism.studies.scope import KINDS, SCOPES
 from traceprism.studies.series import scale_runs
-from traceprism.studies.tables import Tables, compare_tables, scaling_tables
+from traceprism.studies.tables import compare_tables, scaling_tables
 
 _RUNS = "runs"
+_WRITERS = {"scaling": (scaling_tables, write_scaling_page), "compare": (compare_tables, write_compare_page)}
 _MAX_SIZE = 10**9
 _SUMMARY_PARTS = "trace", "efficiency", "regions", "clustering", "profile"
 
@@ -60,7 +63,8 @@ def scaling(
     _require_choice("kind", kind, KINDS)
     _require_choice("scope", scope, SCOPES)
     targets = sorted(set(map(int, sizes)))
-    return _study("scaling", runs, output, settings, lambda own: scale_runs(own, targets, kind, scope), scaling_tables)
+    options = [f"--kind={kind}", f"--scope={scope}", *(f"--predict={size}" for size in targets)]
+    return _study("scaling", options, runs, output, settings, lambda own: scale_runs(own, targets, kind, scope))
 
 
 @collective
@@ -72,7 +76,7 @@ def compare(
     `runs`, `settings` and `scope` are as for `scaling`.
     """
     _require_choice("scope", scope, SCOPES)
-    return _study("compare", runs, output, settings, lambda own: compare_runs(own, scope), compare_tables)
+    return _study("compare", [f"--scope={scope}"], runs, output, settings, lambda own: compare_runs(own, scope))
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -82,13 +86,13 @@ def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 def _study(
     name: str,
+    options: list[str],
     given: Paths,
     output: str | PathLike,
     settings: Settings | None,
     build: Callable[[list[Run]], dict[str, Any]],
-    tabulate: Callable[[dict[str, Any]], Tables],
 ) -> dict[str, Any]:
-    paths = _checked(given, Path(output))
+    paths, (tabulate, write_page) = _checked(given, Path(output)), _WRITERS[name]
     with open_workspace(Path(output)) as workspace:
         runs = []
         for number, (path, label) in enumerate(zip(paths, _labels(paths), strict=True), 1):
@@ -101,9 +105,12 @@ def _study(
             runs.append(_load(label, path, folder.resolve(), workspace.path.resolve()))
         document = {"format_version": FORMAT_VERSION, "version": version("traceprism")} | build(runs)
         tables = {workspace.claim(file): table for file, table in tabulate(document).items()}
+        page = workspace.claim(f"{name}.html")
         (result := workspace.claim(f"{name}.json")).unlink(missing_ok=True)  # it vouches for the other files
         for file, table in tables.items():
             write_csv(file, *table)
+        command = [name, *(str(path.absolute()) for path in paths), "-o", str(workspace.path.absolute()), *options]
+        write_page(page, document, command, (settings or Settings()).model_dump(mode="json"))
         write_json(result, document)
     return document
 

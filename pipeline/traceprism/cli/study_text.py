@@ -26,7 +26,7 @@ def scaling_lines(study: Json, folder: str) -> list[str]:
         lines += ["", limit["text"], "", head, *_table(("kind", "share", "where"), shown)]
     else:
         lines += ["", "No factor has fallen by more than 2%."]
-    return _finished([*lines, *_prediction_lines(study)], study, folder)
+    return _finished([*lines, *_prediction_lines(study)], study, folder, "scaling.html")
 
 
 def _factor_table(study: Json, runs: list[Json]) -> list[str]:
@@ -77,7 +77,9 @@ def compare_lines(study: Json, folder: str) -> list[str]:
     ]
     time, group = "iteration" if study["scope"] == "loop" else "time", "group" * bool(study["grouping"])
     lines = [*_table(("run", "ranks", "threads", time, "efficiency", "IPC", group), rows), ""]
-    return _finished(lines + (_group_lines(study) if group else _difference_lines(study)), study, folder)
+    return _finished(
+        lines + (_group_lines(study) if group else _difference_lines(study)), study, folder, "compare.html"
+    )
 
 
 def _signed(ns: int) -> str:
@@ -147,6 +149,6 @@ def _group_lines(study: Json) -> list[str]:
     return [head, *_table(("group", "runs", "typical", "unlike the other runs in"), rows)]
 
 
-def _finished(lines: list[str], study: Json, folder: str) -> list[str]:
+def _finished(lines: list[str], study: Json, folder: str, page: str) -> list[str]:
     notes = ["", *(f"Note: {note}" for note in study["notes"])] if study["notes"] else []
-    return [printable(line) for line in (*lines, *notes, "", f"Results are in {folder}")]
+    return [printable(line) for line in (*lines, *notes, "", f"Results are in {folder}; open {page}")]

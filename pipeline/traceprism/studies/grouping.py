@@ -15,7 +15,7 @@ _MIN_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's bound for a reasonable structur
 _MIN_DISTANCE = 0.1  # between the means of two groups
 _MAX_GROUPS, _TRAITS = 12, 3
 _RARE = 0.1  # events per thousand instructions, below which a change of rate matters little
-_ABSURD = 1e6  # a counter that was misread
+_ABSURD_RATE, _ABSURD_READINGS = 1e6, 0.001  # beyond either, a counter was misread
 _CALL_SHARES = {
     "point_to_point_share": (CallKind.MPI_P2P,),
     "collective_share": (CallKind.MPI_COLLECTIVE,),
@@ -71,7 +71,7 @@ def best_partition(points: np.ndarray) -> tuple[np.ndarray, dict[int, float]]:
     """Each row's group, and the mean silhouette of each number of groups that are far enough apart to matter."""
     from scipy.spatial.distance import pdist
     from sklearn.cluster import KMeans
-    from sklearn.metrics import silhouette_samples
+    from sklearn.metrics import silhouette_score
 
     order = np.lexsort(points.T) if points.shape[1] else np.arange(len(points))  # the order given must not matter
     distinct = len(np.unique(points.round(6), axis=0)) if points.shape[1] else 1
@@ -81,8 +81,7 @@ def best_partition(points: np.ndarray) -> tuple[np.ndarray, dict[int, float]]:
         if pdist(means.cluster_centers_).min() < _MIN_DISTANCE:
             continue
         labels = means.predict(points)
-        silhouettes = silhouette_samples(points, labels)
-        score = float(silhouettes[np.bincount(labels)[labels] > 1].mean())  # a lone run has none
+        score = float(silhouette_score(points, labels))
         if score > max([_MIN_SILHOUETTE, *scores.values()]):
             best = labels
         scores[count] = score
@@ -91,18 +90,20 @@ def best_partition(points: np.ndarray) -> tuple[np.ndarray, dict[int, float]]:
 
 def _features(run: Run) -> dict[str, float | None]:
     """Of the whole run. Counters are per thousand instructions, in the clusters that have read both."""
-    efficiency, clusters = run.summary["efficiency"], run.summary["clustering"]["clusters"]
+    efficiency, clustering = run.summary["efficiency"], run.summary["clustering"]
     features = {name: efficiency[name] for name in ("ipc", "load_balance", "communication_efficiency")}
     features |= {name: efficiency.get(name) for name in ("serialization_efficiency", "transfer_efficiency")}
     for name, kinds in _CALL_SHARES.items():
         time = sum(row["total_ns"] for row in run.summary["profile"] if CallKind[row["kind"].upper()] in kinds)
         features[name] = time / (run.threads * efficiency["runtime_ns"])
-    totals = [{name: own["total"] for name, own in cluster["counters"].items()} for cluster in clusters]
+    totals = [{name: own["total"] for name, own in cluster["counters"].items()} for cluster in clustering["clusters"]]
     for name in sorted(set(run.summary["trace"]["counters"]) - {"instructions", "cycles"}):
         both = [own for own in totals if own.get(name) is not None and own.get("instructions")]
         events, instructions = (sum(own[key] for own in both) for key in (name, "instructions"))
         rate = ratio(1000 * events, instructions)
-        features[f"{name}_per_1000_instructions"] = None if (rate or 0) > _ABSURD else rate
+        absurd = clustering["readings"].get(name, {}).get("absurd", 0)
+        misread = (rate or 0) > _ABSURD_RATE or absurd > _ABSURD_READINGS * clustering["bursts"]["total"]
+        features[f"{name}_per_1000_instructions"] = None if misread else rate
     return features
 
 

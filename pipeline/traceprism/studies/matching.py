@@ -13,6 +13,7 @@ from statistics import fmean
 
 import numpy as np
 
+from traceprism.bursts.index import Site
 from traceprism.studies.runs import Json, Run, ratio
 from traceprism.studies.within import calls_per_iteration
 
@@ -64,7 +65,14 @@ def match_loops(runs: list[Run]) -> list[Track]:
     def longest(run: Run) -> list[Json]:
         return sorted(run.summary["regions"], key=lambda region: -region["efficiency"]["runtime_ns"])[:_LOOPS]
 
-    items = [[_loop_item(run, region) for region in longest(run)] for run in runs]
+    bodies = [[(region, calls_per_iteration(run, region)) for region in longest(run)] for run in runs]
+    # A kind of call that a whole run does without, as one rank does without messages, tells no loop from another.
+    names = [{site.name for _, calls in loops for site, _ in calls} for loops in bodies]
+    shared = set.intersection(*filter(None, names)) if any(names) else set()
+    items = [
+        [_loop_item(run, region, [own for own in calls if own[0].name in shared] or calls) for region, calls in loops]
+        for run, loops in zip(runs, bodies, strict=True)
+    ]
     return _tracks(items, weights=(0.5, 0.15, 0.3, 0.5), splits=False)
 
 
@@ -79,11 +87,10 @@ def _cluster_item(run: Run, cluster: Json, counted: bool) -> Item:
     return Item(cluster["id"], [*places], (share, cluster["ipc"], bursts))
 
 
-def _loop_item(run: Run, region: Json) -> Item:
-    calls = calls_per_iteration(run, region)
+def _loop_item(run: Run, region: Json, calls: list[tuple[Site, float]]) -> Item:
     share = region["efficiency"]["runtime_ns"] / run.summary["efficiency"]["runtime_ns"]
     traits = share, region["iterations"], sum(count for _, count in calls), np.e if region["parent"] else 1
-    return Item(region["id"], [(((site.name, site.location),), count) for site, count in calls], traits)
+    return Item(region["id"], [(((site.name, site.location),), 1.0) for site, _ in calls], traits)
 
 
 def _gone(items: list[Item], others: list[Item]) -> list[bool]:

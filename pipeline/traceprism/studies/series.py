@@ -70,7 +70,13 @@ def _anomalies(runs: list[Run], whole: list[int], weak: bool) -> dict[int, Anoma
     problem = threads if weak else 1
     instructions = None if unit == "useful time" else np.array(work) / problem
     found = find_anomalies(threads, threads * times / problem, instructions)
-    return {whole[at]: own._replace(peer=whole[own.peer]) for at, own in found.items()}
+    found = {whole[at]: own._replace(peer=whole[own.peer]) for at, own in found.items()}
+    return {at: own for at, own in found.items() if not _other_layout(runs[at], runs[own.peer])}
+
+
+def _other_layout(run: Run, peer: Run) -> bool:
+    """As many threads on another number of ranks are no repeat."""
+    return run.threads == peer.threads and run.ranks != peer.ranks
 
 
 def _row(series: Series, at: int, reference: int, whole: bool, anomaly: Anomaly | None) -> Json:
