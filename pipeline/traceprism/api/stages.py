@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from traceprism.api.layout import BURSTS, CLUSTERS, REPLAY, SIGNALS, STORE, STRUCTURE, TRIMMED
+from traceprism.api.layout import BURSTS, CLUSTERS, METRICS, REPLAY, SIGNALS, STORE, STRUCTURE, TRIMMED
 from traceprism.errors import InputError
 from traceprism.runtime.workspace import Stage, Workspace, replacing
 from traceprism.settings.model import Settings
@@ -32,6 +32,7 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
     from traceprism.bursts.activity import Activity
     from traceprism.clustering.stage import cluster_bursts, stage_inputs
     from traceprism.cuts.cutter import Cutter
+    from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
     from traceprism.replay.stage import replay_run
     from traceprism.signals.stage import write_signals
     from traceprism.structure import iterations
@@ -65,6 +66,13 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
         settings.replay.model_dump(),
         lambda folder: replay_run(store, activity, folder, settings.replay, regions, table, clusters.path),
     )
+    bins, timeline = settings.signals.bins, Timeline(structure.result["phases"], table)
+    metrics = workspace.stage(
+        METRICS,
+        structure,
+        metrics_inputs(settings.metrics, bins),
+        lambda folder: measure_metrics(store, activity, folder, settings.metrics, bins=bins, timeline=timeline),
+    )
     cutter = Cutter(store, activity, regions, table, clusters.path)
     trimmed = workspace.stage(
         TRIMMED,
@@ -79,6 +87,7 @@ def analysis_stages(workspace: Workspace, stored: Stage, bursts: Stage, settings
         | replay.result
         | {
             "signals": signals.result,
+            "metrics": metrics.result,
             "clustering": clusters.result,
             "trimmed": [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result],
         }

@@ -53,6 +53,8 @@ def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
             f"Ranks unlike the rest: {', '.join(map(str, unusual[:_ROWS]))}" + ", ..." * (len(unusual) > _ROWS)
         )
     lines += ["", *_loop_lines(summary["regions"]), "", *_cluster_lines(summary["clustering"])]
+    if metrics := summary["metrics"]:
+        lines += ["", *_metric_lines(metrics)]
     if summary["trimmed"]:
         lines += ["", "Trimmed traces", *(f"  {cut_line(cut)}" for cut in summary["trimmed"])]
     return [*lines, "", f"Results are in {printable(folder)}; open {printable(str(Path(folder, REPORT)))}"]
@@ -119,6 +121,21 @@ def _cluster_lines(clustering: dict[str, Any]) -> list[str]:
     rows = [(own["id"], f"{own['bursts']:,}", _percent(own["time_share"]), "") for own in clusters[:_ROWS]]
     head = f"Clusters: {len(clusters)}, noise {_percent(clustering['noise_time_share'])} of the time{score}"
     return [head, *_table(("id", "bursts", "time", ""), rows)]
+
+
+def _metric_lines(metrics: dict[str, Any]) -> list[str]:
+    lines = [f"Metrics: {len(metrics['signals'])} signals"]
+    lines += [f"  nothing in the trace matches {printable(pattern)!r}" for pattern in metrics["not_found"]]
+    if io := metrics["io"]:
+        size = "" if io["bytes"] is None else f", {format_size(io['bytes'])}"
+        period = io["period_ns"] and f"every {format_duration(io['period_ns'])} (confidence {io['confidence']:.2f})"
+        lines.append(f"  I/O: {io['calls']:,} calls{size}, {period or 'no period found'}")
+    sensors = sorted((own for own in metrics["energy"] if own["energy"] is not None), key=lambda own: -own["energy"])
+    if sensors:
+        rows = [(f"{own['energy']:.5g}", own["unit"] or "?", own["label"]) for own in sensors[:_ROWS]]
+        lines += _table(("energy", "unit", "sensor"), rows)
+        lines += ["  ?: the trace declares no unit; set metrics.scale"] * any(not own["unit"] for own in sensors)
+    return lines
 
 
 def cut_line(cut: dict[str, Any]) -> str:

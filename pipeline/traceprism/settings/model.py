@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from traceprism.errors import InputError
 from traceprism.settings.batch import SiteSettings, SweepSettings
 from traceprism.settings.clustering import ClusteringSettings
+from traceprism.settings.metrics import MetricsSettings
 from traceprism.settings.run import RunSettings
 from traceprism.settings.section import Section, Size
 
@@ -49,6 +50,7 @@ class Settings(Section):
     structure: StructureSettings = StructureSettings()
     clustering: ClusteringSettings = ClusteringSettings()
     replay: ReplaySettings = ReplaySettings()
+    metrics: MetricsSettings = MetricsSettings()
     trim: TrimSettings = TrimSettings()
     site: SiteSettings = Field(SiteSettings(), exclude=True)  # these two say nothing about a result
     sweep: SweepSettings = Field(SweepSettings(), exclude=True)
@@ -92,7 +94,7 @@ def _read_toml(path: Path) -> dict[str, tuple[str, Any]]:
         document = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid UTF-8 TOML: {error}") from None
     flat: dict[str, tuple[str, Any]] = {}
     for name, section in document.items():
@@ -105,7 +107,7 @@ def _override_value(text: str) -> Any:
     """A TOML value, or the text itself so that `1ms` needs no quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return text
 
 

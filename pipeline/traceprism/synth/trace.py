@@ -2,20 +2,22 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from traceprism.paraver import extrae
-from traceprism.paraver.formatter import Records, format_records
+from traceprism.paraver.formatter import format_records
 from traceprism.paraver.header import Header, read_header
 from traceprism.paraver.output import SIGNATURE, companion_path, thread_row, write_trace
-from traceprism.paraver.pcf import event_type_block
+from traceprism.paraver.pcf import event_type_block, parse_pcf
 from traceprism.runtime.graph import stream_map
 from traceprism.runtime.workspace import require_space
-from traceprism.store.model import RUNNING
+from traceprism.store.model import RUNNING, Window
+from traceprism.store.stream import Reader, Records, Stream
 from traceprism.synth.program import (
     ALLREDUCE,
     FINALIZE,
@@ -56,16 +58,36 @@ def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
     header = _header(program.ranks, starts[-1])
     ids = header.object_ids()
 
-    def lines(number: int) -> memoryview:
+    def records(number: int) -> Records:
         steps, progress = chunks[number]
-        return format_records(_records(program, steps, _timing(program, number, steps, progress, starts[number])), ids)
+        return _records(program, steps, _timing(program, number, steps, progress, starts[number]))
+
+    def read(function: Callable[[Records], Any]) -> Iterator[Any]:
+        return stream_map("synth", lambda number: function(records(number)), range(len(chunks)))
 
     loop = {"level": 0, "begin_ns": boundaries[1], "end_ns": boundaries[-1], "iterations": program.iterations}
     truth = {"format": "prv", "trace": path.name, "duration_ns": starts[-1], "program": program.model_dump()}
     truth["regions"] = [loop | {"boundaries_ns": boundaries[1:]}] if program.iterations else []
+    if path.suffix.lower() == ".otf2":
+        truth["format"] = "otf2"
+        _write_otf2(program, header, starts, read, path)
+        path.with_suffix(".truth.json").write_text(json.dumps(truth))
+        return truth | {"truth": str(path.with_suffix(".truth.json"))}
     companions = {".pcf": _pcf(program), ".row": thread_row(header), ".truth.json": json.dumps(truth).encode()}
-    write_trace(path, header.text(), stream_map("synth", lines, range(len(chunks))), companions)
+    write_trace(path, header.text(), read(lambda own: format_records(own, ids)), companions)
     return truth | {"truth": str(companion_path(path, ".truth.json"))}
+
+
+def _write_otf2(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:
+    from traceprism.otf2.naming import paraver_names
+    from traceprism.otf2.writer import write_archive
+
+    labels, windows = parse_pcf(_pcf(program)), [Window(*edges) for edges in pairwise(starts)]
+    unused = [*extrae.MPI_CALLS] * (not program.calls) + [extrae.INSTRUCTIONS, extrae.CYCLES] * (not program.counters)
+    events = extrae.describe_events({own: 0 for own in labels.types if own not in unused}, labels)
+    states = extrae.describe_states({state for state, _, _ in _CALLS.values()}, events, labels)
+    names = {(event_type, value): name for event_type, own in labels.values.items() for value, name in own.items()}
+    write_archive(Stream(header.threads(), events, states, names, windows, read), path, paraver_names(header))
 
 
 def iterations_for_size(program: Program, size: int) -> int:
