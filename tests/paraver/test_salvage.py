@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from traceprism.paraver.annotations import Annotations
 
 import prv
 import traceprism
-from traceprism.paraver.annotations import Annotations
 from traceprism.paraver.export import export_trace
 from traceprism.paraver.ingest import write_store
 from traceprism.paraver.source import MAX_RECORD_LINE, open_source

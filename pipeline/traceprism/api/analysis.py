@@ -1,24 +1,19 @@
 """Analysing a trace."""
 
 import json
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
-from traceprism.api.layout import REPORT
-from traceprism.api.result import FORMAT_VERSION, Result
+from traceprism.api.result import FORMAT_VERSION, Result  # noqa: F401
 from traceprism.api.sources import open_trace, store_stage
-from traceprism.bursts.index import read_index
 from traceprism.errors import InputError
 from traceprism.runtime.placement import collective
-from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace, write_json
+from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace
 from traceprism.settings.model import Settings
 from traceprism.store.manifest import read_manifest
-
-_PROFILE_ROWS = 50
 
 
 @collective
@@ -60,26 +55,10 @@ def cluster(folder: str | PathLike, settings: Settings | None = None) -> Result:
 
 
 def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> dict[str, Any]:
-    from traceprism.bursts.activity import Activity
-    from traceprism.findings.ranking import rank_findings
-    from traceprism.report.run import write_report
-    from traceprism.structure import iterations
+    from traceprism.api.pipeline import analyze_bursts
 
     manifest = read_manifest(store.path)
     if manifest.begin_ns is None or manifest.end_ns is None or manifest.end_ns <= manifest.begin_ns:
         held = "no state that lasts any time" if manifest.records["states"] else "no state records"
         raise InputError(f"{manifest.name}: nothing to analyse: the trace has {held}; its records are in {store.path}")
-    bursts = stages.bursts_stage(workspace, store)
-    results, index = stages.analysis_stages(workspace, store, bursts, settings), read_index(bursts.path)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "version": version("traceprism"),
-        "trace": describe_trace(manifest) | {"set_aside": index.set_aside},
-        **results,
-        "profile": index.profile()[:_PROFILE_ROWS],
-        "settings": settings.model_dump(mode="json"),
-    }
-    summary["findings"] = rank_findings(summary, Activity(bursts.path), workspace.path / iterations.FILE)
-    write_report(workspace.claim(REPORT), summary, store.result["path"])
-    write_json(workspace.claim(SUMMARY), summary)
-    return summary
+    return analyze_bursts(workspace, store, stages.bursts_stage(workspace, store), settings)

@@ -130,7 +130,7 @@ class _Settler:
 def _derive(
     job: tuple[int, Window, Table, Table], *, threads: int, window_rows: int, vocabulary: Vocabulary, folder: Path
 ) -> _Stretch:
-    number, whole, states, events = job
+    number, whole, states, events = *job[:2], job[2].kept_open(), job[3].kept_open()
     stretch = _Stretch((number, number), {name: np.zeros(threads, np.int64) for name in THREAD_SUMS + THREAD_MAXIMA})
     settler = _Settler(stretch, vocabulary, folder)
     groups = [file.groups[group] for table in (states, events) for file, group in table.row_groups(whole)]

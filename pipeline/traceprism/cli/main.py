@@ -18,7 +18,17 @@ class _Stopped(BaseException):
     """A signal, by its number. No handler of ordinary errors catches it."""
 
 
+class _WithoutPandas:
+    """PyArrow imports pandas wherever it is installed, which takes a third of a second. No command needs it."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
 def main() -> None:
+    sys.meta_path.insert(0, _WithoutPandas)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads already use every core
     gc.set_threshold(200_000, 50, 100)  # imports make many lasting objects, and few cycles
     for number in _STOP_SIGNALS:

@@ -11,7 +11,7 @@ from traceprism.runtime.placement import leave_cluster, run_collectively
 from traceprism.settings.model import load_settings
 from traceprism.settings.run import RunSettings
 
-_STAGES = ("paraver.ingest", "bursts.derive", "signals.stage", "structure.stage", "clustering.stage", "cuts.cutter")
+_STAGES = ("paraver.ingest", "bursts.derive", "api.pipeline")
 
 
 def run_on_ranks(launch: Launch, command: Callable[[], int]) -> int:

@@ -21,6 +21,7 @@ from traceprism.structure import iterations
 PATTERNS = ("late_sender", "late_receiver", "collective")  # in the kernels' order
 _IDEAL = ("ideal_runtime_ns", "serialization_efficiency", "transfer_efficiency")
 _LISTED = 32
+_UNMATCHED_SHARE = 0.1  # of the messages; with more, too many dependencies are missing
 
 
 def replay_run(
@@ -38,7 +39,7 @@ def replay_run(
     """
     usage, span = run_usage(activity, store.span), store.span
     wholes = [usage.efficiency() | usage.balance(activity), *(region["efficiency"] for region in regions)]
-    loops = [_iteration_edges(table, region["id"]) for region in regions]
+    loops = [iterations.read_edges(table, region["id"]) for region in regions]
     has_mpi = any(site.kind in NETWORK_KINDS for site in activity.index.sites)
     rank = activity.thread_totals["rank"][activity.active_threads]
     is_hybrid = has_mpi and len(np.unique(rank)) < len(rank)
@@ -72,8 +73,11 @@ def replay_run(
 
 def _obstacle(store: Store, activity: Activity) -> str | None:
     """Why a trace with MPI calls cannot be replayed."""
-    if not store.manifest.records["messages"] and store.manifest.ranks > 1 and any(map(sends, activity.index.sites)):
+    manifest = store.manifest
+    if not manifest.records["messages"] and manifest.ranks > 1 and any(map(sends, activity.index.sites)):
         return "the trace has point-to-point calls but no message records"
+    if manifest.faults.get("unmatched_sends", 0) > _UNMATCHED_SHARE * manifest.records["messages"] + manifest.ranks:
+        return "the trace does not show where many of its messages were received"
     return None
 
 
@@ -82,10 +86,6 @@ def _not_measured(efficiency: dict[str, Any], obstacle: str | None) -> dict[str,
     if efficiency["ipc"] is None:
         reasons["ipc"] = "instructions and cycles were not both counted"
     return reasons
-
-
-def _iteration_edges(table: Path, region: int) -> np.ndarray:
-    return np.column_stack(list(iterations.read_iterations(table, ["begin_ns", "end_ns"], region=region).values()))
 
 
 def _unbroken(stretches: np.ndarray) -> np.ndarray:

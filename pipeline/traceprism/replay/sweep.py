@@ -64,7 +64,8 @@ def _replay(
 
     restart(begin)
     totals = _no_totals(plan)
-    for batch in _records(store, activity, clusters).batches(plan, stretches, rows):
+    records = Records(*(table.kept_open() for table in vars(_records(store, activity, clusters)).values()))
+    for batch in records.batches(plan, stretches, rows):
         at = 0
         while (at := -kernels.sweep_events(*batch[:2], state, plan.tables, totals, at, end if live else begin)) > 0:
             restart(int(sweep["time"]))
@@ -91,8 +92,8 @@ def _initial_state(plan: Plan, time: int) -> kernels.State:
 
 def _no_totals(plan: Plan) -> kernels.Totals:
     ranks, tables = len(plan.finish_time), plan.tables
-    exact = (np.zeros(shape, np.int64) for shape in (len(plan.edge_time), (tables.edge_owner.max() + 1, ranks)))
-    return kernels.Totals(*exact, np.zeros((len(tables.site_slots), 3)), np.zeros(ranks), np.zeros(plan.labels))
+    ideal, outside = np.zeros(len(plan.edge_time), np.int64), np.zeros((tables.edge_owner.max() + 1, ranks), np.int64)
+    return kernels.Totals(ideal, outside, np.zeros((len(tables.site_slots), 3)), np.zeros(ranks), np.zeros(plan.labels))
 
 
 def _result(plan: Plan, totals: kernels.Totals) -> Replayed:

@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
 import dask
-import dask.threaded
-from dask.callbacks import Callback
 from dask.delayed import Delayed
+from dask.local import get_async
 from dask.system import CPU_COUNT
 from dask.utils import funcname
 
@@ -19,6 +20,8 @@ from traceprism.runtime.progress import step
 T = TypeVar("T")
 
 MAX_TASKS = 1024  # for one of many light passes over a table; each task costs the scheduler about 1 ms
+
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 def task(function: Callable, *inputs: Delayed, **constants: Any) -> Delayed:
@@ -53,19 +56,50 @@ def compute(label: str, graph: Any) -> Any:
             return compute_on(client, graph, advance)
         # Left to choose, Dask would import `distributed` to look for a client.
         scheduler = (not is_alone() and dask.config.get("scheduler", None)) or _on_threads
-        with _TaskCounter(advance):
-            return dask.compute(graph, scheduler=scheduler, optimize_graph=False)[0]
+        return dask.compute(graph, scheduler=scheduler, optimize_graph=False, callbacks=[_task_counter(advance)])[0]
 
 
-def _on_threads(graph: Any, keys: Any) -> Any:
-    pool = ThreadPoolExecutor(thread_count())
+def _on_threads(graph: Any, keys: Any, **options: Any) -> Any:
+    running: set[Future] = set()
+
+    def submit(*call: Any) -> Future:
+        running.add(future := pool.submit(*call))
+        future.add_done_callback(running.discard)
+        return future
+
+    with _threads() as pool:
+        try:
+            return get_async(submit, thread_count(), graph, keys, **options)
+        except Exception:
+            wait(list(running))  # no task may still be writing when its folder is cleared or unlocked
+            raise
+
+
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    """The pool that all graphs within this context share."""
+    if pool := _pool.get():
+        yield pool
+        return
+    token = _pool.set(pool := ThreadPoolExecutor(thread_count()))
     try:
-        return dask.threaded.get(graph, keys, pool=pool)
-    except Exception:
-        pool.shutdown(cancel_futures=True)  # no task may still be writing when its folder is cleared or unlocked
-        raise
+        yield pool
     finally:
+        _pool.reset(token)
         pool.shutdown(wait=False, cancel_futures=True)  # a signal does not wait
+
+
+def together(main: Callable[[], T], *others: Callable[[], Any]) -> tuple[T, *tuple[Any, ...]]:
+    """The results of independent steps, run at once so that the tasks of one fill the serial parts of another."""
+    with _threads():
+        steps = ThreadPoolExecutor(len(others))
+        futures = [steps.submit(copy_context().run, other) for other in others]
+        steps.shutdown(wait=False)
+        try:
+            return main(), *(future.result() for future in futures)
+        except Exception:
+            wait(futures)
+            raise
 
 
 def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
@@ -91,13 +125,11 @@ def worker_threads() -> int:
     return sum(client.nthreads().values()) if client else thread_count()
 
 
-class _TaskCounter(Callback):
-    def __init__(self, advance: Callable[[int, int], None]) -> None:
-        self.advance = advance
+def _task_counter(advance: Callable[[int, int], None]) -> tuple:
+    """Dask's callbacks for one graph. A registered `Callback` would also hear the graphs that run beside it."""
 
-    def _start_state(self, graph: Any, state: dict) -> None:
+    def count(graph: Any, state: dict) -> None:
         left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
-        self.advance(len(state["finished"]), len(state["finished"]) + left)
+        advance(len(state["finished"]), len(state["finished"]) + left)
 
-    def _posttask(self, key: Any, result: Any, graph: Any, state: dict, worker: Any) -> None:
-        self._start_state(graph, state)
+    return None, count, None, lambda key, result, graph, state, worker: count(graph, state), None

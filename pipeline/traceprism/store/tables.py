@@ -4,9 +4,9 @@ The index has two levels. A `Part` bounds one file and is all that the client ho
 groups by their Parquet statistics. Bounds are minima and maxima, so records out of order are never missed.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from traceprism.errors import InputError
 from traceprism.store.model import EVERYTHING, Window
 
 MISSING = -1  # stands for null in the arrays of a nullable column
+_OPEN_FILES = 8
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class TableWriter:
         if not (rows := length(columns)):
             return
         self._writer = self._writer or self._open()
-        arrays = [_to_arrow(columns[field.name], field) for field in self._schema]
+        arrays = [_to_arrow(columns[field.name], field, self.layout.columns[field.name]) for field in self._schema]
         groups = -(-rows // (group_rows or rows))
         self._writer.write_table(pa.Table.from_arrays(arrays, schema=self._schema), -(-rows // groups))
 
@@ -112,20 +113,20 @@ class TableWriter:
         )
 
 
-def _to_arrow(values: np.ndarray, field: pa.Field) -> pa.Array:
+def _to_arrow(values: np.ndarray, field: pa.Field, dtype: str) -> pa.Array:
     if values.dtype == object:
         return pa.array(values, field.type)
-    values = np.ascontiguousarray(values, field.type.to_pandas_dtype())
+    values = np.ascontiguousarray(values, dtype)
     valid = pa.py_buffer(np.packbits(values >= 0, bitorder="little")) if field.nullable else None
     return pa.Array.from_buffers(field.type, len(values), [valid, pa.py_buffer(values)])
 
 
-def _to_numpy(column: pa.ChunkedArray) -> np.ndarray:
+def _to_numpy(column: pa.ChunkedArray, dtype: str) -> np.ndarray:
     array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_binary(array.type):
         return array.to_numpy(zero_copy_only=False)
     valid, data = array.buffers()
-    values = np.frombuffer(data, array.type.to_pandas_dtype(), len(array))  # writable: one kernel signature serves all
+    values = np.frombuffer(data, dtype, len(array))  # writable: one kernel signature serves all
     if array.null_count:
         values[np.unpackbits(np.frombuffer(valid, np.uint8), count=len(array), bitorder="little") == 0] = MISSING
     return values
@@ -138,6 +139,7 @@ class Table:
     root: Path
     layout: Layout
     parts: tuple[Part, ...]
+    opener: "Callable[[str], TableFile] | None" = None
 
     @property
     def rows(self) -> int:
@@ -164,8 +166,12 @@ class Table:
             held += part.rows
         return [replace(self, parts=tuple(run)) for run in runs]
 
+    def kept_open(self) -> "Table":
+        """For one task that reads many windows: the latest few files stay open, as parsing a footer is slow."""
+        return replace(self, opener=lru_cache(_OPEN_FILES)(self.open))
+
     def open(self, file: str) -> "TableFile":
-        return TableFile(self.root / self.layout.name / file, self.layout)
+        return self.opener(file) if self.opener else TableFile(self.root / self.layout.name / file, self.layout)
 
     def row_groups(self, window: Window = EVERYTHING) -> Iterator[tuple["TableFile", int]]:
         for part in self.within(window).parts:
@@ -190,7 +196,10 @@ class TableFile:
             self._file = pq.ParquetFile(pa.OSFile(str(path)), pre_buffer=False, page_checksum_verification=True)
         except (OSError, pa.ArrowInvalid) as error:
             raise self._damaged(error) from None
-        self.groups = _row_groups(layout, path.name, self._file.metadata)
+
+    @cached_property
+    def groups(self) -> list[Part]:
+        return _row_groups(self.layout, self.path.name, self._file.metadata)
 
     def read(self, index: int, names: Iterable[str] | None = None) -> Columns:
         wanted = list(names or self.layout.columns)
@@ -198,7 +207,7 @@ class TableFile:
             table = self._file.read_row_group(index, wanted, use_threads=False)
         except (OSError, pa.ArrowInvalid) as error:
             raise self._damaged(error) from None
-        return {name: _to_numpy(table[name]) for name in wanted}
+        return {name: _to_numpy(table[name], self.layout.columns[name]) for name in wanted}
 
     def read_within(self, index: int, names: Iterable[str] | None, window: Window) -> tuple[Columns, np.ndarray | None]:
         """A row group, and the mask of its rows that touch `window` (None if all do)."""

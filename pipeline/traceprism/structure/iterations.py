@@ -58,6 +58,11 @@ def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(pa.OSFile(str(path), "wb"), schema, compression="lz4", use_dictionary=["perturbation"])
 
 
+def read_edges(path: Path, region: int) -> np.ndarray:
+    """The begin and end of each of a region's iterations."""
+    return np.column_stack(list(read_iterations(path, ["begin_ns", "end_ns"], region=region).values()))
+
+
 def read_iterations(path: Path, names: list[str], *, region: int | None = None, window: Window = EVERYTHING) -> Columns:
     """Numeric columns (null as NaN) of the iterations that overlap `window`, by region and then in time order."""
     file = pq.ParquetFile(pa.OSFile(str(path)))
