@@ -10,11 +10,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from traceprism.api.sources import open_trace
 from traceprism.batch import scripts, slurm
-from traceprism.batch.discovery import plain_name, require_sweepable
+from traceprism.batch.discovery import name_of, plain_name, require_sweepable
 from traceprism.batch.sizing import Shape, size_job
 from traceprism.errors import InputError
-from traceprism.paraver.source import open_source, trace_stem
+from traceprism.otf2.archive import SUFFIX, TEXT_RATIO, Archive, measure_archive
 from traceprism.runtime.workspace import PRIVATE, replacing, require_output_folder
 from traceprism.settings.model import Settings
 from traceprism.units import parse_duration, parse_size
@@ -50,7 +51,7 @@ def submit(
     shapes = [_shape(*_measure(path, size, awaited=bool(dependency)), settings, nodes, time) for path in paths]
     widest = max(shapes, key=lambda own: own.ranks * own.threads)
     shape = Shape(widest.nodes, widest.ranks_per_node, widest.threads, max(own.minutes for own in shapes))
-    name = f"traceprism-{plain_name(trace_stem(paths[0]) if len(paths) == 1 else folder.name)}"
+    name = f"traceprism-{plain_name(name_of(paths[0]) if len(paths) == 1 else folder.name)}"
     logs = outputs[0].parent  # an output folder must be empty at first
     values = {"name": name, "logs": logs, "dependency": dependency, "traces": paths, "outputs": outputs}
     script = scripts.render_job("analyze", settings, shape, **values)
@@ -115,12 +116,13 @@ def _dependency(after: str | int | None) -> str | None:
 
 
 def _measure(path: Path, size: str | int | None, *, awaited: bool) -> tuple[int, bool]:
-    """A trace's size, and whether it is compressed. One that a job is yet to write is taken at its word."""
-    if awaited:
+    """A trace's size as Paraver, and whether it is compressed. One that a job is yet to write is taken at its word."""
+    source = None if awaited else open_trace(path)  # refused now, not after a wait in the queue
+    if isinstance(source, Archive) or (awaited and (path.suffix.lower() == SUFFIX or path.is_dir())):
+        return TEXT_RATIO * _parsed(parse_size, size or measure_archive(source.path if source else path)[0]), False
+    if source is None:
         present = path.stat().st_size if path.is_file() else 0
         return _parsed(parse_size, size or present), path.suffix.lower() == ".gz"
-    source = open_source(path)
-    source.header()  # refused now, not after a wait in the queue
     return _parsed(parse_size, size or source.size), source.compressed
 
 
@@ -142,7 +144,7 @@ def _parsed(parse: Any, text: str | int) -> int:
 
 def _folder_names(traces: list[Path]) -> list[str]:
     """Each trace's name; where names repeat, its path below the folder that they share."""
-    names = [trace_stem(path) for path in traces]
+    names = [name_of(path) for path in traces]
     if len(set(names)) < len(names):
         shared = os.path.commonpath([path.parent for path in traces])
         names = ["-".join(path.relative_to(shared).parts) for path in traces]

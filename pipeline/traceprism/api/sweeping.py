@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api.analysis import analyze
+from traceprism.api.sources import open_trace
 from traceprism.batch import catalogue
 from traceprism.batch.catalogue import DONE, FAILED, STARTED, Run
 from traceprism.batch.discovery import (
@@ -15,13 +16,14 @@ from traceprism.batch.discovery import (
     find_traces,
     is_finished,
     look_at,
+    name_of,
     plain_name,
     program_of,
     require_sweepable,
 )
 from traceprism.clustering.stage import stage_inputs
 from traceprism.errors import InputError
-from traceprism.paraver.source import open_source, trace_stem
+from traceprism.report.index import write_index_page
 from traceprism.runtime.launch import ClusterError
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
@@ -46,6 +48,7 @@ def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | N
         with open_workspace(results) as workspace:
             workspace.claim(catalogue.FILE)
             workspace.claim("runs")
+            index = workspace.claim("index.html")
             book = _Book(results, settings)
             for trace in sorted(find_traces(root), key=lambda own: (own.modified_ns, own.path)):
                 if not book.is_due(trace):
@@ -55,6 +58,7 @@ def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | N
                 else:
                     report["waiting"].append(str(trace.path))
             book.save()
+            write_index_page(index)
     except BusyError:
         report["busy"] = True
     return report
@@ -113,7 +117,7 @@ class _Book:
         name = _text(trace.path)
         identity = hashlib.sha256(f"{name} {trace.modified_ns} {trace.size}".encode()).hexdigest()[:8]
         when = datetime.fromtimestamp(trace.modified_ns // 10**9, UTC)
-        folder = f"runs/{when:%Y%m%d-%H%M%S}-{plain_name(trace_stem(trace.path))}-{identity}"
+        folder = f"runs/{when:%Y%m%d-%H%M%S}-{plain_name(name_of(trace.path))}-{identity}"
         earlier = self.runs.get(name, [])
         attempts = sum(own["attempts"] for own in earlier if own["folder"] == folder)
         run = dict.fromkeys(catalogue.SCHEMA.names) | {
@@ -132,7 +136,7 @@ class _Book:
 
 def _content(trace: Found) -> str | None:
     try:
-        return open_source(trace.path).content_id()
+        return open_trace(trace.path).content_id()
     except (InputError, OSError):
         return None
 

@@ -12,6 +12,7 @@ from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
 from traceprism.cuts.formats import expected_size, output_format, write_stream
 from traceprism.errors import InputError
+from traceprism.otf2.archive import TEXT_RATIO
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
@@ -89,7 +90,8 @@ def synthesize(output: str | PathLike, *, size: int | str | None = None, **progr
     planted = validated(Program, program)
     if size is not None:
         try:
-            planted = planted.model_copy(update={"iterations": iterations_for_size(planted, parse_size(size))})
+            text = parse_size(size) * (TEXT_RATIO if output_format(Path(output)) == ".otf2" else 1)
+            planted = planted.model_copy(update={"iterations": iterations_for_size(planted, text)})
         except ValueError as error:
             raise InputError(str(error)) from None
     return write_synthetic(planted, Path(output))

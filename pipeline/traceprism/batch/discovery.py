@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from traceprism.errors import InputError
+from traceprism.otf2.archive import SUFFIX, measure_archive, members_of
 from traceprism.paraver.output import companion_path
 from traceprism.paraver.source import COMPANIONS, trace_stem
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import PRIVATE
 
-SUFFIXES = (".prv", ".prv.gz")
+SUFFIXES = (".prv", ".prv.gz", SUFFIX)
+_USUAL_ARCHIVES = ("traces", "eztrace_log", "APEX")
 _RUN_NUMBERS = re.compile(r"(?:[-_.](?:run|job)?\d[\dT]*)+$")
 
 
@@ -24,9 +26,23 @@ class Found:
     size: int
 
 
+def _is_anchor(path: Path) -> bool:
+    return path.suffix.lower() == SUFFIX
+
+
+def name_of(trace: Path) -> str:
+    """Tracers give all OTF2 archives one name, so their folder tells them apart."""
+    if not _is_anchor(trace):
+        return trace_stem(trace)
+    return trace.parent.name if trace.stem in _USUAL_ARCHIVES and trace.parent.name else trace.stem
+
+
 def look_at(path: Path) -> Found | None:
+    """An archive's size and time are those of all its files."""
     try:
         status = path.stat()
+        if _is_anchor(path):
+            return Found(path, *reversed(measure_archive(path)))
     except OSError:  # gone meanwhile, or a broken link
         return None
     return Found(path, status.st_mtime_ns, status.st_size)
@@ -45,8 +61,9 @@ def find_traces(folder: Path) -> Iterator[Found]:
         if PRIVATE in folders:
             folders.clear()
             continue
-        folders[:] = [name for name in folders if not name.startswith(".")]
         names = [name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
+        locations = {members_of(Path(name))[1].name for name in names if _is_anchor(Path(name))}
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in locations]
         yield from filter(None, (look_at(Path(parent, name)) for name in names))
 
 
@@ -60,7 +77,7 @@ def program_of(trace: str, pattern: str | None) -> str:
     """The first group, or all, of the pattern's match in the path; else the name without a run's number or date."""
     if pattern and (match := re.search(pattern, trace)):
         return next(filter(None, match.groups()), match[0])
-    stem = trace_stem(Path(trace))
+    stem = name_of(Path(trace))
     return _RUN_NUMBERS.sub("", stem) or stem
 
 

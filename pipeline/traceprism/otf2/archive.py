@@ -15,8 +15,8 @@ MAGIC = b"OTF2\0"
 # compression, and the numbers of locations and definitions. Machine, creator and description follow as text.
 ANCHOR = struct.Struct("<BB5sBB3sQQBBQQ")
 TRACE_FORMAT, PLAIN_FILES, UNCOMPRESSED = 2, 1, 1
-CREATOR = "traceprism"
-TEXT_RATIO = 4  # about how many bytes of Paraver text hold what one byte of OTF2 does
+CREATOR, PARTIAL = "traceprism", "PARTIAL TRACE, salvaged from "
+TEXT_RATIO = 3  # about how many bytes of Paraver text hold what one byte of OTF2 does
 _MAX_ANCHOR = 1 << 20
 
 
@@ -26,6 +26,7 @@ class Archive:
     event_chunk: int
     definition_chunk: int
     creator: str
+    salvaged: str | None  # the damage of the trace that we made this one from
 
     @property
     def definitions(self) -> Path:
@@ -101,5 +102,6 @@ def open_archive(path: Path) -> Archive:
     for problem, found in problems.items():
         if found:
             raise InputError(f"{path}: {problem}")
-    creator = [*content[ANCHOR.size :].split(b"\0"), b""][1]
-    return Archive(path.absolute(), events, definitions, creator.decode(errors="replace"))
+    _, creator, about, *_ = (content[ANCHOR.size :] + bytes(2)).decode(errors="replace").split("\0")
+    salvaged = about.removeprefix(PARTIAL) if about.startswith(PARTIAL) else None
+    return Archive(path.absolute(), events, definitions, creator, salvaged)

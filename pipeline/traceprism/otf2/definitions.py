@@ -108,7 +108,7 @@ def read_definitions(path: Path, chunk: int) -> Definitions:
 
 
 def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]:
-    """MPI's ranks come first, then the other processes. Streams and metric locations join a rank as its last threads."""
+    """MPI's ranks come first, then the other processes. Streams and metric locations are a rank's last threads."""
     locations, processes, groups = (
         tables.by_id(records.LOCATION),
         tables.by_id(records.PROCESS),

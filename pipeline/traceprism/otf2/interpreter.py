@@ -8,41 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import mix
 from traceprism.jit import rare_kernel, tight_kernel
 from traceprism.otf2 import records as r
-from traceprism.otf2.decoder import DRY, find, next_record, number
-from traceprism.otf2.definitions import ALONE, FORKED, IN_TEAM, IN_THREAD, OTHER_SIZE, OTHER_START, SIZE, START, Lookup
+from traceprism.otf2.block import HEADROOM, Block, Memory
+from traceprism.otf2.decoder import DRY, next_record, number
+from traceprism.otf2.definitions import ALONE, FORKED, IN_TEAM, IN_THREAD, START, Lookup
 from traceprism.otf2.locations import COMMS, CONTEXTS, METRICS, REGIONS, Files, corrected, resolve
+from traceprism.otf2.messages import message
 from traceprism.otf2.regions import CALLER, IN_IO, KERNEL, MPI_IO, RECEIVED, ROOT, SENT, UNTRACED
-from traceprism.paraver.extrae import COMMUNICATOR, FLUSH, MPI_P2P, USER_FUNCTION
+from traceprism.paraver.extrae import COMMUNICATOR, FLUSH, IO_SIZE, MPI_P2P, USER_FUNCTION
 
 U = np.uint64
 IDLE = 0
-HEADROOM = 512  # more rows of any table than one record makes
 MAX_DEPTH, _SEARCH_DEPTH = 1 << 16, 64
-WAYS = 16  # places where a request may be in its location's table
-PENDING, CANCELLED = -1, -2  # in place of a receive's time
-
-
-def _record(*names: str, **others: str) -> np.dtype:
-    return np.dtype([*((name, "i8") for name in names), *others.items()])
-
-
-THREAD = _record(
-    *("thread", "rank", "type", "outside", "offset", "stack", "stack_size", "requests", "request_slots"),  # given
-    *("now", "ticks", "begun", "done", "state", "since", "depth", "excess", "off", "flush_begin", "flush_end"),
-    *("mpi_depth", "mpi_state", "mpi_entry", "mpi_ticks"),  # of the MPI call that it is in; depth 0 is none
-    drift="f8",
-)
-# One end of a message. `order` is when it was posted, and `key` a hash of its ranks, communicator and tag.
-END = _record("key", "order", "time", "size", "tag", thread="i4", receiver="i4")
-REQUEST = _record("id", "row", "posted", "key")  # `row` counts the task's receives from 1; 0 is a free slot
-FAULTS = (
-    *("regions_never_left", "regions_never_entered", "regions_too_deep", "nested_mpi_calls"),
-    *("undefined_references", "times_before_zero", "unmatched_sends"),
-)
-TALLY = _record("states", "events", "pairs", "sends", "receives", "late", "earlier_receives", *FAULTS)
 
 
 class Clock(NamedTuple):
@@ -50,40 +28,6 @@ class Clock(NamedTuple):
     origin_ns: int
     ns_per_tick: float
     horizon: int  # nothing later is read
-
-
-class Memory(NamedTuple):
-    threads: np.ndarray
-    stacks: np.ndarray
-    requests: np.ndarray
-    totals: np.ndarray  # by location, each counter's last reading
-    receives_any: np.ndarray  # by rank
-    fields: np.ndarray
-
-
-class Block(NamedTuple):
-    """Columns of one length, filled as far as `tally` says."""
-
-    tally: np.ndarray
-    state_thread: np.ndarray
-    state_begin: np.ndarray
-    state_end: np.ndarray
-    state: np.ndarray
-    event_thread: np.ndarray
-    event_time: np.ndarray
-    event_pairs: np.ndarray
-    event_ticks: np.ndarray
-    pair_type: np.ndarray
-    pair_value: np.ndarray
-    sends: np.ndarray
-    receives: np.ndarray  # in the order of posting; completion fills them in
-    late: np.ndarray  # completed receives that an earlier block holds
-    late_rows: np.ndarray
-
-
-def new_block(rows: int) -> Block:
-    dtypes = ["i4", "i8", "i8", "i4", "i4", "i8", "i4", "i8", "u4", "i8", END, END, END, "i8"]
-    return Block(np.zeros(1, TALLY), *(np.empty(rows + HEADROOM, dtype) for dtype in dtypes))
 
 
 @rare_kernel
@@ -140,7 +84,9 @@ def _event(
         elif kind == r.COLLECTIVE_END:
             _collective(own, resolve(files, location, COMMS, lookup.comm_ids, fields[1]), lookup, fields, block)
         elif r.SEND <= kind <= r.CANCELLED or r.PROBE <= kind <= r.IMRECV:
-            _message(kind, location, own, files, lookup, memory, block)
+            message(kind, location, own, files, lookup, memory, block)
+        elif kind == r.IO_COMPLETE and fields[1] > 0:
+            _put(own, block, own["now"], own["ticks"], IO_SIZE, fields[1])
         elif kind == r.MEASUREMENT:
             own["off"] = fields[0] == r.MEASUREMENT_OFF
             _settle(own, lookup, memory, block)
@@ -260,7 +206,7 @@ def _flush(own: np.void, block: Block, latest: int) -> None:
     own["flush_end"] = 0
 
 
-@rare_kernel
+@tight_kernel
 def _metric(location: int, own: np.void, files: Files, lookup: Lookup, memory: Memory, block: Block) -> None:
     metric, count, at = (
         resolve(files, location, METRICS, lookup.metric_ids, memory.fields[0]),
@@ -280,7 +226,7 @@ def _metric(location: int, own: np.void, files: Files, lookup: Lookup, memory: M
             _put(own, block, own["now"], own["ticks"], lookup.members[member, 0], value)
 
 
-@rare_kernel
+@tight_kernel
 def _collective(own: np.void, comm: int, lookup: Lookup, fields: np.ndarray, block: Block) -> None:
     """What the end of a collective tells is put at the call's entry. Each rank's MPI_COMM_SELF is one of its own."""
     block.tally[0]["undefined_references"] += comm < 0
@@ -295,111 +241,3 @@ def _collective(own: np.void, comm: int, lookup: Lookup, fields: np.ndarray, blo
     ):
         if value > 0:
             _put(own, block, own["mpi_entry"], own["mpi_ticks"], event_type, value)
-
-
-@tight_kernel
-def _peer(own: np.void, comm: int, peer: int, lookup: Lookup) -> int:
-    """The world's rank of a communicator's, or -1."""
-    if comm < 0:
-        return -1
-    start, size = lookup.comms[comm, START], lookup.comms[comm, SIZE]
-    if (
-        lookup.comms[comm, OTHER_SIZE]
-        and find(lookup.first_groups, 0, len(lookup.first_groups), comm << 32 | own["rank"]) >= 0
-    ):
-        start, size = lookup.comms[comm, OTHER_START], lookup.comms[comm, OTHER_SIZE]
-    if start == ALONE:
-        return own["rank"]
-    return lookup.comm_ranks[start + peer] if 0 <= peer < (size if start else lookup.ranks) else -1
-
-
-@rare_kernel
-def _message(
-    kind: int, location: int, own: np.void, files: Files, lookup: Lookup, memory: Memory, block: Block
-) -> None:
-    fields, tally, key = memory.fields, block.tally[0], 0
-    entry, sends = own["mpi_entry"] if own["mpi_depth"] else own["now"], kind == r.SEND or kind == r.ISEND
-    if sends or kind == r.RECV or kind == r.IRECV or kind == r.PROBE:
-        comm = resolve(files, location, COMMS, lookup.comm_ids, fields[1])
-        peer = _peer(own, comm, fields[0], lookup)
-        key = mix(mix(mix(own["rank"] << 32 | peer if sends else peer << 32 | own["rank"], 0), comm), fields[2])
-        if peer < 0:
-            tally["undefined_references"] += 1
-            return
-        if sends and memory.receives_any[peer]:
-            _fill(block.sends[tally["sends"]], own, key, entry, own["now"], fields[3])
-            block.sends[tally["sends"]]["tag"], block.sends[tally["sends"]]["receiver"] = fields[2], peer
-            tally["sends"] += 1
-        elif sends:
-            tally["unmatched_sends"] += 1
-    # A matched probe takes its message off the queue. Messages and requests are numbered apart.
-    if kind == r.RECV:
-        _post(own, block, key, entry, own["now"], fields[3])
-    elif kind == r.IRECV_REQUEST or (kind == r.PROBE and fields[3] != r.UNDEFINED):
-        _post(own, block, key, entry, PENDING, 0)
-        row = tally["earlier_receives"] + tally["receives"]
-        _remember(own, memory, ~fields[3] if kind == r.PROBE else fields[0], row, entry, key)
-    elif kind == r.IRECV or kind == r.CANCELLED or kind > r.PROBE:
-        by_message = kind == r.MRECV or kind == r.IMRECV_REQUEST
-        row, posted, probed = _recall(
-            own, memory, fields[4] if kind == r.IRECV else ~fields[0] if by_message else fields[0]
-        )
-        key, size = (key, fields[3]) if kind == r.IRECV else (probed, fields[1])
-        if row and kind == r.IMRECV_REQUEST:
-            _remember(own, memory, fields[1], row, posted, key)
-        elif row:
-            _fill(_posted(block, row), own, key, posted, CANCELLED if kind == r.CANCELLED else own["now"], size)
-        elif kind == r.IRECV:
-            _post(own, block, key, entry, own["now"], size)
-
-
-@tight_kernel
-def _fill(end: np.void, own: np.void, key: int, order: int, time: int, size: int) -> None:
-    end["key"], end["order"], end["time"], end["size"], end["thread"] = key, order, time, size, own["thread"]
-    end["receiver"] = own["rank"]
-
-
-@tight_kernel
-def _post(own: np.void, block: Block, key: int, entry: int, time: int, size: int) -> None:
-    _fill(block.receives[block.tally[0]["receives"]], own, key, entry, time, size)
-    block.tally[0]["receives"] += 1
-
-
-@tight_kernel
-def _posted(block: Block, row: int) -> np.void:
-    """Where to complete the task's `row`th receive."""
-    tally = block.tally[0]
-    if row > tally["earlier_receives"]:
-        return block.receives[row - 1 - tally["earlier_receives"]]
-    block.late_rows[tally["late"]], tally["late"] = row - 1, tally["late"] + 1
-    return block.late[tally["late"] - 1]
-
-
-@tight_kernel
-def _slot(own: np.void, request: int, way: int) -> int:
-    return own["requests"] + ((mix(0, request) + way) & (own["request_slots"] - 1))
-
-
-@rare_kernel
-def _remember(own: np.void, memory: Memory, request: int, row: int, posted: int, key: int) -> None:
-    """It takes the place of a request of the same id, or else a free one, or else the oldest."""
-    best = _slot(own, request, 0)
-    for way in range(WAYS):
-        at = _slot(own, request, way)
-        if memory.requests[at]["row"] and memory.requests[at]["id"] == request:
-            best = at
-            break
-        best = at if memory.requests[at]["row"] < memory.requests[best]["row"] else best
-    slot = memory.requests[best]
-    slot["id"], slot["row"], slot["posted"], slot["key"] = request, row, posted, key
-
-
-@tight_kernel
-def _recall(own: np.void, memory: Memory, request: int) -> tuple[int, int, int]:
-    """Forget a request. Returns its row or 0, when it was posted, and its key."""
-    for way in range(WAYS):
-        slot = memory.requests[_slot(own, request, way)]
-        if slot["row"] and slot["id"] == request:
-            row, slot["row"] = slot["row"], 0
-            return row, slot["posted"], slot["key"]
-    return 0, 0, 0

@@ -1,6 +1,5 @@
 """Some locations' files, open side by side: a window on each one's events, and its local definitions."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,8 +93,8 @@ class Locations:
 
 def file_sizes(archive: Archive, ids: np.ndarray) -> np.ndarray:
     """Of each location's events, or -1 if it has no such file."""
-    paths = (archive.location_file(location, ".evt") for location in ids.tolist())
-    return np.array([os.stat(path).st_size if os.path.isfile(path) else -1 for path in paths], np.int64)  # noqa: PTH
+    paths = (Path(archive.location_file(location, ".evt")) for location in ids.tolist())
+    return np.array([path.stat().st_size if path.is_file() else -1 for path in paths], np.int64)
 
 
 @tight_kernel

@@ -6,13 +6,14 @@ the sends in runs by the task that reads their receiver. One matcher per task th
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from traceprism.arrays import Columns, exact_sum, factorize, offsets, thread_order
 from traceprism.jit import kernel
-from traceprism.otf2.interpreter import END, PENDING, Block
+from traceprism.otf2.block import END, PENDING, Block
 from traceprism.store.store import MESSAGES
 from traceprism.store.tables import Part, TableWriter
 
@@ -107,7 +108,7 @@ def _steps(folder: Path, matcher: int, sources: list[int]) -> Iterator[tuple[lis
     runs = np.concatenate(tables)
     runs = runs[np.argsort(runs["earliest"], kind="stable")]
     edges = [0, *(np.flatnonzero(np.diff(offsets(runs["rows"].copy())[:-1] // STEP_ROWS)) + 1).tolist(), len(runs)]
-    for first, last in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    for first, last in pairwise(edges):
         parts: list[list[np.ndarray]] = [[], []]
         for _, _, source, side, start, rows in runs[first:last].tolist():
             parts[side].append(np.fromfile(_path(folder, source, _SIDES[side]), END, rows, offset=start * END.itemsize))

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.otf2.archive import Archive
+from traceprism.otf2.archive import PARTIAL, Archive
 from traceprism.otf2.definitions import ALONE, Definitions, read_definitions
-from traceprism.paraver.output import SIGNATURE
 from traceprism.runtime.workspace import write_json
 from traceprism.store.store import Store
 from traceprism.store.tables import Layout
@@ -60,8 +59,8 @@ def paraver_header(definitions: Definitions, end_ns: int, salvaged: str | None) 
     first = (
         f"#Paraver (01/01/1970 at 00:00):{end_ns}_ns:{node.max() + 1}({cpus}):1:{len(threads)}({tasks}),{len(comms)}\n"
     )
-    partial = f"#PARTIAL TRACE, salvaged from {' '.join(salvaged.splitlines())}\n" if salvaged else ""
-    return "".join([first, *comms, partial]).encode(errors="replace") + SIGNATURE + b"otf2\n"
+    partial = f"#{PARTIAL}{' '.join(salvaged.split())}\n" if salvaged else ""
+    return "".join([first, *comms, partial]).encode(errors="replace")
 
 
 def paraver_row(definitions: Definitions) -> bytes:

@@ -36,7 +36,7 @@ EVENT_NAMES = dict(  # as otf2-print spells them
 BUFFER_FLUSH, MEASUREMENT, ENTER, LEAVE, SEND, ISEND, ISEND_COMPLETE, IRECV_REQUEST, RECV, IRECV = range(10, 20)
 CANCELLED, COLLECTIVE_BEGIN, COLLECTIVE_END, METRIC = 21, 22, 23, 31
 FORK, JOIN, TEAM_BEGIN, TEAM_END, THREAD_BEGIN, THREAD_END = 53, 54, 55, 56, 63, 65
-CONTEXT_ENTER, CONTEXT_LEAVE, PROGRAM_BEGIN, PROGRAM_END = 66, 67, 83, 84
+CONTEXT_ENTER, CONTEXT_LEAVE, IO_COMPLETE, PROGRAM_BEGIN, PROGRAM_END = 66, 67, 78, 83, 84
 PROBE, MRECV, IMRECV_REQUEST, IMRECV = range(89, 93)
 
 # A field is a letter. b: a byte. q: eight bytes. n: a count of bytes, then those bytes. o: such a number as the whole
@@ -51,6 +51,7 @@ EVENT_FIELDS = {
     COLLECTIVE_END: "bnnnn",  # operation, communicator, root, sent, received
     METRIC: "nbv",
     **dict.fromkeys((CONTEXT_ENTER, CONTEXT_LEAVE, PROGRAM_END), "n"),
+    IO_COMPLETE: "nn",  # handle, bytes
     PROGRAM_BEGIN: "nn",  # name, arguments
     PROBE: "nnnn",  # sender, communicator, tag, message
     **dict.fromkeys((MRECV, IMRECV_REQUEST, IMRECV), "nn"),  # message and size; message and request; request and size
@@ -71,7 +72,7 @@ DEFINITION_FIELDS = {  # all but the clock start with their id
     NODE: "nnnn",  # name, class, parent
     PROCESS: "nnbnN",  # a location group: name, type, node, creator
     LOCATION: "nnbnn",  # name, type, events, location group
-    REGION: "nnnbnnnNBBN",  # name, description, old type, file, first and last line, canonical name, role, paradigm, flags
+    REGION: "nnnbnnnNBBN",  # name, description, old type, file, two lines, canonical name, role, paradigm, flags
     GROUP: "nnbnlBBN",  # name, old type, size, members, type, paradigm, flags
     MEMBER: "nnnbbbbnn",  # of a metric: name, description, source, mode, value type, base, exponent, unit
     CLASS: "nblbB",  # of metrics: size, members, occurrence, recorder

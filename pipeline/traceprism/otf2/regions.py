@@ -42,6 +42,7 @@ EVENT_TYPES = {
         EventType(SENT, "Send Size in MPI Global OP", 0),
         EventType(RECEIVED, "Recv Size in MPI Global OP", 0),
         EventType(ROOT, "Root in MPI Global OP, counted from 1", 0),
+        EventType(extrae.IO_SIZE, "I/O size", 0, Role.IO_BYTES),
         EventType(CALLER, "Calling function", 0, Role.CALLER_LINE),
     )
 }

@@ -6,25 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.arrays import Columns, offsets
+from traceprism.arrays import offsets
 from traceprism.otf2 import records
 from traceprism.otf2.archive import Archive
+from traceprism.otf2.block import FAULTS, THREAD, Block, Memory, new_block
 from traceprism.otf2.definitions import Definitions
-from traceprism.otf2.interpreter import (
-    FAULTS,
-    IDLE,
-    MAX_DEPTH,
-    REQUEST,
-    THREAD,
-    WAYS,
-    Block,
-    Clock,
-    Memory,
-    interpret,
-    new_block,
-)
+from traceprism.otf2.interpreter import IDLE, MAX_DEPTH, interpret
 from traceprism.otf2.locations import Locations
 from traceprism.otf2.matching import Spill
+from traceprism.otf2.messages import REQUEST
+from traceprism.otf2.planning import Plan
 from traceprism.paraver.parser import Census
 from traceprism.runtime.workspace import write_json
 from traceprism.store.model import RUNNING
@@ -32,20 +23,9 @@ from traceprism.store.store import EVENTS, PAIRS, STATES, RecordWriter
 from traceprism.store.tables import Layout, TableWriter
 
 BLOCK_ROWS = 1 << 19  # most type-value pairs in a row group
-MAX_REQUEST_SLOTS = 1 << 18
 # Row for row beside EVENTS: the time as otf2-print shows it. Null for the events that stand for a buffer flush.
 TICKS = Layout("ticks", {"ticks": "i8"}, thread=None, nullable=("ticks",))
 _SLICES = 4  # of time in a block, about
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What the survey found that every shard needs."""
-
-    clock: Clock
-    threads: Columns  # size (to read), events, first_ns, last_ns, offset_ns, drift, request_slots
-    receives_any: np.ndarray  # by rank
-    matcher: np.ndarray  # by rank
 
 
 @dataclass
@@ -57,16 +37,10 @@ class Shard:
     matchers: list[int]
 
 
-def request_slots(most_open: np.ndarray) -> np.ndarray:
-    """A power of two that leaves each location's table of requests mostly empty."""
-    return 1 << np.ceil(np.log2(np.clip(4 * most_open, WAYS, MAX_REQUEST_SLOTS))).astype(np.int64)
-
-
 def write_shard(
-    job: tuple[int, int, int], definitions: Definitions, plan: Plan, *, archive: Archive, root: Path, scratch: Path
+    index: int, definitions: Definitions, plan: Plan, *, archive: Archive, root: Path, scratch: Path
 ) -> Shard:
-    """`job` is the shard's number, its first thread and the one after its last."""
-    index, threads = job[0], slice(*job[1:])
+    threads = slice(*plan.batches[index])
     if (receipt := scratch / f"{index:06}.json").exists():
         return Shard(**json.loads(receipt.read_text()))
     given = {name: column[threads] for name, column in plan.threads.items()}

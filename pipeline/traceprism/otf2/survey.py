@@ -119,11 +119,10 @@ def _scan(
                 break
             elif kind >= FIRST_EVENT:
                 counts[np.uint64(kind)] += 1
-                completes = kind == IRECV or kind == MRECV or kind == IMRECV
+                completes = (kind == IRECV) | (kind == MRECV) | (kind == IMRECV)
                 own["receives"] += completes or kind == RECV
-                own["open"] = max(
-                    own["open"] + (kind == IRECV_REQUEST or kind == PROBE) - (completes or kind == CANCELLED), 0
-                )
+                posts = (kind == IRECV_REQUEST) + (kind == PROBE)
+                own["open"] = max(own["open"] + posts - (completes or kind == CANCELLED), 0)
                 own["most_open"] = max(own["most_open"], own["open"])
                 if kind == COLLECTIVE_BEGIN:
                     own["entry"] = own["last"]

@@ -16,6 +16,7 @@ from traceprism.otf2.archive import (
     ANCHOR,
     CREATOR,
     MAGIC,
+    PARTIAL,
     PLAIN_FILES,
     TRACE_FORMAT,
     UNCOMPRESSED,
@@ -99,7 +100,7 @@ def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
     head = ANCHOR.pack(
         records.CHUNK_HEADER, records.LITTLE_ENDIAN, MAGIC, _ANCHOR_FORMAT, TRACE_FORMAT, _VERSION, *sizes
     )
-    about = f"PARTIAL TRACE, salvaged from {stream.salvaged}" if stream.salvaged else ""
+    about = PARTIAL + stream.salvaged if stream.salvaged else ""
     head += "\0".join(["", CREATOR, about, ""]).encode(errors="replace")
     head += bytes(4) + files.digest.digest() + bytes(8) + _ENDING  # no properties; its id; no snapshots or thumbnails
     if anchor:

@@ -1,5 +1,6 @@
 """A stream as each thread's steps in time order, with calls properly nested: what OTF2 and Chrome traces consist of."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from traceprism.store.stream import Records, Stream
 LANE, TIME, ACTION, WHAT, VALUE, TAG, MESSAGE = range(7)
 BEGIN, ENTER, LEAVE, READING, SEND, POST, RECEIVE, END = range(8)
 # ENTER, LEAVE: the callee, and its event type. READING: the place of its type in `Timeline.types`, and the value.
-# SEND, POST, RECEIVE: the other thread, the size, the tag, and the message's number. BEGIN, END: the thread's states do.
+# SEND, POST, RECEIVE: the other thread, the size, the tag, and the message's number. BEGIN, END: of a thread's states.
 _STATE_TYPES = 1 << 32  # plus the state, for one that stands in for calls
 _ABSENT = (0, 2)  # the states idle and not created
 _SEARCH_DEPTH = 64
@@ -51,11 +52,14 @@ class Timeline:
 
     def steps(self) -> Iterator[np.ndarray]:
         """Blocks of steps, each sorted by lane and time, and later than the blocks before."""
-        stream, held, sent = self._stream, self._ahead_of_their_window(), 0
+        stream, ahead, sent = self._stream, self._ahead_of_their_window(), 0
+        held = [own[:0] for own in ahead]  # steps that lie after their window
         for number, (window, (groups, count)) in enumerate(zip(stream.windows, stream.read(self._groups), strict=True)):
             for place, group in enumerate(groups):
                 group[:, MESSAGE] += sent
-                steps = np.concatenate([held[place], group[group[:, TIME] >= window.begin]])
+                reached = bisect_left(ahead[place], window.end, key=lambda step: step[TIME])
+                steps = np.concatenate([held[place], ahead[place][:reached], group[group[:, TIME] >= window.begin]])
+                ahead[place] = ahead[place][reached:]
                 due = (steps[:, TIME] < window.end) | (number == len(stream.windows) - 1)
                 groups[place], held[place] = (steps, steps[:0]) if due.all() else (steps[due], steps[~due])
             steps, sent = np.concatenate(groups), sent + count
@@ -75,7 +79,7 @@ class Timeline:
                 own.append(early := group[group[:, TIME] < window.begin])
                 early[:, MESSAGE] += sent
             sent += count
-        return list(map(np.concatenate, found))
+        return [own[np.argsort(own[:, TIME], kind="stable")] for own in map(np.concatenate, found)]
 
     def _groups(self, records: Records) -> tuple[list[np.ndarray], int]:
         """The steps, in the order that simultaneous ones take, and the number of messages."""
