@@ -217,6 +217,21 @@ def test_xarray_gets_the_signals_with_their_coordinates(lulesh):
     assert lulesh.signals(begin=edges[7] - 1, end=edges[9] + 1)["time_ns"].values.tolist() == edges[6:10].tolist()
 
 
+def test_a_power_sensor_gives_a_signal_and_the_energy_of_each_iteration(tmp_path):
+    end = traceprism.synthesize(tmp_path / "plain.prv", ranks=2, iterations=12)["duration_ns"]
+    readings = [prv.event(0, time, 7000, 50, 7001, 20) for time in (0, end // 2, end)]
+    trace = prv.write(tmp_path / "t.prv", prv.read(tmp_path / "plain.prv") + readings)
+    trace.with_suffix(".pcf").write_text("EVENT_TYPE\n0 7000 Node power (W)\n0 7001 Memory power (W)\n")
+    result = traceprism.analyze(trace, tmp_path / "out", load_settings(None, ['metrics.signals=["*power*"]']))
+    watts = {name: float(signal.mean()) for name, signal in result.metric_signals(end=end // 2).items()}
+    assert sorted(watts.values()) == pytest.approx([20, 50])
+    energy = result.energy().to_pandas()
+    assert len(energy) == 2 * 12
+    np.testing.assert_allclose(
+        energy["energy"], energy["sensor"].map(watts) * (energy["end_ns"] - energy["begin_ns"]) / 1e9
+    )
+
+
 def test_a_result_is_its_summary_and_its_folder(lulesh, tmp_path):
     assert lulesh == json.loads((lulesh.path / "summary.json").read_text())
     assert repr(lulesh) == "<Result of 'lulesh-8.prv.gz': 8 ranks, 1.61 s, 1 loop, parallel efficiency 34.9%>"
@@ -236,6 +251,8 @@ def test_a_result_is_its_summary_and_its_folder(lulesh, tmp_path):
         (lambda result: result.messages(begin="2s", end="1s"), "holds nothing"),
         (lambda result: result.iterations(2), r"no loop 2: the loops are \[1\]"),
         (lambda result: result.bursts().select("ipc"), "no column 'ipc', only rank, thread"),
+        (lambda result: result.energy(), "has no power or energy sensor"),
+        (lambda result: result.metric_signals(), "has no metrics and no I/O"),
         (lambda result: open_result(result.path / "store"), "not a folder written by"),
     ],
 )

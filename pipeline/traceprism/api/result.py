@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from traceprism.api.layout import REPLAY, SIGNALS, STORE
+from traceprism.api.layout import METRICS, REPLAY, SIGNALS, STORE
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
 from traceprism.errors import InputError
@@ -104,6 +104,13 @@ class Result(Mapping[str, Any]):
         conditions += [] if region is None else [field("region") == region]
         return self._marked(filed("iterations", self._snapshot.stage(REPLAY) / FILE, conditions))
 
+    def energy(self) -> "Records":
+        """The energy of each sensor in each iteration."""
+        from traceprism.api.result_tables import filed
+        from traceprism.metrics.energy import TABLE
+
+        return self._marked(filed("energy", self._metrics("energy", "power or energy sensor") / TABLE, []))
+
     def bursts(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
         """Stretches of computation, each with its cluster, the calls around it and its counters."""
         from traceprism.api.result_scans import bursts
@@ -146,12 +153,21 @@ class Result(Mapping[str, Any]):
 
     def signals(self, *, begin: Time = None, end: Time = None) -> "xarray.Dataset":
         """The whole program's signals over `time_ns`, the begin of each bin. Needs xarray."""
-        return self._signals("global", _window(begin, end))
+        return self._signals(self._snapshot.stage(SIGNALS) / "global", _window(begin, end))
 
     def rank_signals(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "xarray.Dataset":
         """Each rank's signals over `rank` and `time_ns`, and its spectrum over the whole run. Needs xarray."""
-        signals, chosen = self._signals("ranks", _window(begin, end)), self._ranks(ranks)
-        return signals if chosen is None else signals.sel(rank=chosen)
+        signals = self._signals(self._snapshot.stage(SIGNALS) / "ranks", _window(begin, end))
+        return signals if ranks is None else signals.sel(rank=self._ranks(ranks))
+
+    def metric_signals(self, *, begin: Time = None, end: Time = None) -> "xarray.Dataset":
+        """The signals of metrics and I/O, over the bins of `signals`. Needs xarray."""
+        return self._signals(self._metrics("signals", "metrics and no I/O") / SIGNALS, _window(begin, end))
+
+    def _metrics(self, field: str, needed: str) -> Path:
+        if not (self["metrics"] and self["metrics"][field]):
+            raise InputError(f"{self['trace']['name']} has no {needed}; the `metrics` settings can name event types")
+        return self._snapshot.stage(METRICS)
 
     def _listed(self, name: str, rows: list[dict[str, Any]]) -> "Records":
         from traceprism.api.result_tables import listed
@@ -162,11 +178,11 @@ class Result(Mapping[str, Any]):
         salvaged = self["trace"]["salvaged"]
         return replace(records, schema=records.schema.with_metadata({"salvaged": salvaged})) if salvaged else records
 
-    def _signals(self, group: str, window: Window) -> "xarray.Dataset":
+    def _signals(self, group: Path, window: Window) -> "xarray.Dataset":
         from traceprism.api.result_records import require
 
         xarray = require("xarray", "reading the signals")
-        signals = xarray.open_zarr(self._snapshot.stage(SIGNALS), group=group, consolidated=False)
+        signals = xarray.open_zarr(group, consolidated=False)
         signals.attrs.update({"salvaged": self["trace"]["salvaged"]} if self["trace"]["salvaged"] else {})
         return signals.sel(time_ns=slice(window.begin - signals.attrs["bin_ns"] + 1, window.end - 1))
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from traceprism.api.layout import BURSTS, CLUSTERS, REPLAY, SIGNALS, STORE
+from traceprism.api.layout import BURSTS, CLUSTERS, METRICS, REPLAY, SIGNALS, STORE
 from traceprism.errors import InputError
 from traceprism.runtime.workspace import Workspace
+
+_STAGES = STORE, BURSTS, SIGNALS, CLUSTERS, REPLAY, METRICS
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, path: Path) -> "Snapshot":
-        return cls(path, tuple((name, _key(path, name)) for name in (STORE, BURSTS, SIGNALS, CLUSTERS, REPLAY)))
+        return cls(path, tuple((name, _key(path, name)) for name in _STAGES))
 
     def stage(self, name: str) -> Path:
         if not (self.path / name).is_dir():

@@ -46,15 +46,16 @@ def _array(values: list[Any], kind: pa.DataType | None) -> pa.Array:
 
 
 def filed(name: str, path: Path, conditions: Sequence[pc.Expression]) -> Records:
-    """The rows of one Parquet file that meet all `conditions`."""
+    """The rows of one Parquet file, or of a folder of a few, that meet all `conditions`."""
+    files = sorted(path.glob("*.parquet")) or [path]
     try:
-        schema = pq.read_schema(path)
+        schema = pq.read_schema(files[0])
     except (OSError, pa.ArrowInvalid) as error:
         raise InputError(f"{path}: missing or damaged ({error})") from None
     wanted = pc.scalar(True)
     for condition in conditions:
         wanted &= condition
-    return Records(name, schema, [partial(_read, path, wanted)])
+    return Records(name, schema, [partial(_read, file, wanted) for file in files])
 
 
 def _read(path: Path, wanted: pc.Expression, names: list[str]) -> pa.Table:
