@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable)
 
+_COMPILE_WAIT_S = 120
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -35,9 +38,22 @@ event.register("numba:compile", _CompilationNotice())
 class _QuickCache(FunctionCache):
     """Numba's cache imports the whole compiler before it looks for machine code, which needs only the runtime."""
 
+    held: ExitStack  # until the kernel is saved
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Of several processes that miss a kernel, one compiles it and the others wait to load it."""
         rtsys.initialize(target_context)
+        if found := self._load_overload(sig, target_context):
+            return found
+        from filelock import FileLock
+
+        with suppress(OSError, NotImplementedError):  # a file system without locks, or a holder that hangs
+            self.held.enter_context(FileLock(f"{self.cache_path}/{self._impl.filename_base}.lock", _COMPILE_WAIT_S))
         return self._load_overload(sig, target_context)
+
+    def guard(self, compile_for: Callable, sig: Any) -> Any:
+        with global_compiler_lock, ExitStack() as self.held:
+            return compile_for(sig)
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -45,6 +61,7 @@ def kernel(function: F, **options: Any) -> F:
     compiled: Any = numba.njit(function, **_OPTIONS, **options)
     with suppress(RuntimeError):  # neither the installation nor the user's cache folder is writable
         compiled._cache = _QuickCache(function)
+        compiled.compile = partial(compiled._cache.guard, compiled.compile)
     return compiled
 
 
