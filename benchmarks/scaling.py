@@ -95,9 +95,8 @@ def synthetic(count: int) -> None:
         print(f"{title}: {medians}, covered {column(trials, 'covered').mean():.0%}")
     for verdict in ("high", "medium", "low"):
         errors = column(everything, "error")[column(everything, "reliability") == verdict]
-        print(
-            f"Reliability {verdict}: median error {np.median(errors):.1%}, 9 in 10 within {np.quantile(errors, 0.9):.0%}"
-        )
+        median, most = np.quantile(errors, [0.5, 0.9])
+        print(f"Reliability {verdict}: median error {median:.1%}, 9 in 10 within {most:.0%}")
     print(f"Sound series with a run flagged: {column(everything, 'flagged').mean():.1%}")
     print(f"Slowed runs found: {np.mean([finds_slowed_run(*case) for case in cases]):.1%}")
 

@@ -57,3 +57,9 @@ def test_groups_runs_by_behaviour(made, tmp_path):
     assert "3 groups" in "\n".join(compare_lines(study, "out"))
     alike = compare(runs[::3], tmp_path)
     assert "do not fall into distinct groups" in "\n".join(compare_lines(alike, "out"))
+
+
+def test_a_trace_without_locations_matches_by_names_and_counters(made, strong, tmp_path):
+    difference = compare([strong[4], made("unplaced", 4, latency="2ms", callers=False)], tmp_path)["difference"]
+    assert [loop["regions"] for loop in difference["loops"]] == [[1, 1]]
+    assert "No cluster or call changes" in difference["text"]

@@ -10,14 +10,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from traceprism.api.analysis import FORMAT_VERSION, analyze
+from traceprism.api.analysis import analyze
 from traceprism.api.layout import BURSTS, CLUSTERS
-from traceprism.api.result import open_result
+from traceprism.api.result import FORMAT_VERSION, open_result
 from traceprism.api.sources import open_trace
-from traceprism.batch.discovery import plain_name
+from traceprism.batch.discovery import name_of, plain_name
 from traceprism.bursts.activity import Activity
 from traceprism.errors import InputError
-from traceprism.paraver.source import trace_stem
 from traceprism.report.comparison import write_compare_page
 from traceprism.report.scaling import write_scaling_page
 from traceprism.runtime.placement import collective
@@ -143,7 +142,7 @@ def _is_analysed(path: Path) -> bool:
 
 def _name(path: Path) -> str:
     path = Path(os.path.normpath(path.absolute()))
-    return path.name if path.is_dir() else trace_stem(path).removesuffix(".otf2")
+    return path.name if path.is_dir() else name_of(path)
 
 
 def _labels(paths: list[Path]) -> list[str]:

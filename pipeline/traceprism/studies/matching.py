@@ -22,7 +22,7 @@ Track = list[list[int]]  # per run, the ids that it has there
 
 _LEVELS: tuple[Callable[[Place], Hashable], ...] = (
     lambda place: tuple(call for call, _ in place),
-    lambda place: tuple((call, re.sub(r"\d+", "", location or "")) for call, location in place),
+    lambda place: tuple((call, _file(location)) for call, location in place),
     lambda place: place[0],
     lambda place: place[-1],
     lambda place: place,
@@ -39,10 +39,6 @@ class Item:
     id: int
     places: list[tuple[Place, float]]  # with their weights
     traits: tuple[float | None, ...]  # positive; the first is the item's share of its run
-
-    @cached_property
-    def located(self) -> bool:
-        return any(location for place, _ in self.places for _, location in place)
 
     @cached_property
     def histograms(self) -> list[dict[Hashable, float]]:
@@ -93,20 +89,27 @@ def _loop_item(run: Run, region: Json, calls: list[tuple[Site, float]]) -> Item:
     return Item(region["id"], [(((site.name, site.location),), 1.0) for site, _ in calls], traits)
 
 
+def _file(location: str | None) -> str:
+    return re.sub(r"\d+", "", location or "")
+
+
+def _files(items: list[Item]) -> set[str]:
+    return {_file(location) for item in items for place, _ in item.places for _, location in place if location}
+
+
 def _gone(items: list[Item], others: list[Item]) -> list[bool]:
     """Whether most of each item lies at sites that the other run has nowhere."""
     known = {site for item in others for place, _ in item.places for site in place}
     return [sum(-weight if known.issuperset(place) else weight for place, weight in own.places) > 0 for own in items]
 
 
-def _likeness(a: Item, b: Item, moved: bool) -> float:
-    """The share of their call sites that two items have in common, averaged over the levels.
+def _likeness(a: Item, b: Item, levels: int, moved: bool) -> float:
+    """The share of their call sites that two items have in common, averaged over the first `levels`.
 
     Line numbers count for little if each item's sites are missing from the other's run.
     """
     if not (a.places and b.places):
         return 0.7  # no evidence either way
-    levels = len(_LEVELS) if a.located and b.located else 1
     pairs = zip(a.histograms[:levels], b.histograms, strict=False)
     common = [
         sum(min(own[key], other[key]) for key in sorted(own.keys() & other.keys(), key=str)) for own, other in pairs
@@ -146,7 +149,8 @@ def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits:
     if not (old and new):
         return []
     moved = np.outer(_gone(old, new), _gone(new, old))
-    likeness = np.array([[_likeness(a, b, moved[i, j]) for j, b in enumerate(new)] for i, a in enumerate(old)])
+    levels = len(_LEVELS) if _files(old) & _files(new) else 1  # another tracer or build names places in its own way
+    likeness = np.array([[_likeness(a, b, levels, moved[i, j]) for j, b in enumerate(new)] for i, a in enumerate(old)])
     before, after = (np.array([[trait or np.nan for trait in item.traits] for item in side]) for side in (old, new))
     distance = np.minimum(np.nan_to_num(np.abs(np.log(before[:, None] / after))), _MAX_TRAIT)
     cost = _SITE_WEIGHT * (1 - likeness) + distance @ weights
