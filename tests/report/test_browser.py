@@ -1,9 +1,12 @@
+import os
 import struct
+import time
 from xml.etree import ElementTree
 
 import pytest
 
-from report.pages import draw_everything, hover_text, point_at, show
+import traceprism
+from report.pages import HOSTILE, HOSTILE_FILE, Parsed, draw_everything, hover_text, point_at, show
 
 
 def test_every_figure_of_a_real_run_is_drawn_when_it_is_reached(visit, analysed_example):
@@ -28,10 +31,7 @@ def test_zoom_hover_and_saving(visit, analysed_example):
     show(tab, "timeline")
 
     def state(name):
-        return tab.evaluate(
-            "id => [document.getElementById(id).layout.xaxis.range, document.getElementById(id).data[0].dx]",
-            f"figure-{name}",
-        )
+        return tab.locator(f"#figure-{name}").evaluate("plot => [plot.layout.xaxis.range, plot.data[0].dx]")
 
     assert hover_text(tab, "ranks", 0.25, 3).startswith("Rank 3 at 0.2")
     whole, coarse = state("ranks")
@@ -70,3 +70,49 @@ def test_the_policy_stops_foreign_script_and_requests(visit, analysed_example):
     assert tab.evaluate("fetch('data:,').then(() => 'fetched', () => 'refused')") == "refused"
     assert any("Content Security Policy" in complaint for complaint in visit.complaints)
     visit.complaints.clear()
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    """A sweep over three runs whose file, call and source line names are all hostile, and studies of them."""
+    root = tmp_path_factory.mktemp("hostile")
+    for number, (ranks, period) in enumerate([(2, "10ms"), (4, "5ms"), (4, "8ms")]):
+        trace = root / "traces" / str(number) / f"{HOSTILE_FILE}.prv"
+        traceprism.synthesize(trace, ranks=ranks, iterations=12, period=period)
+        labels = trace.with_suffix(".pcf")
+        labels.write_text(labels.read_text().replace("MPI_", HOSTILE).replace(".c", HOSTILE))
+        for path in trace.parent.iterdir():
+            os.utime(path, (time.time() - (9 - number) * 86400,) * 2)
+    runs = [root / "sweep" / run["folder"] for run in traceprism.sweep(root / "traces", root / "sweep")["runs"]]
+    named = [run.rename(root / f"{HOSTILE_FILE}{number}") for number, run in enumerate(runs)]
+    traceprism.scaling(named[:2], root / "scaling", predict=8)
+    traceprism.compare(named[1:], root / "pair")
+    traceprism.compare(named, root / "many")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("page", "in_figures"),
+    [
+        (f"{HOSTILE_FILE}0/report.html", None),
+        ("sweep/index.html", None),
+        ("scaling/scaling.html", None),
+        ("pair/compare.html", HOSTILE[:18]),
+        ("many/compare.html", None),
+    ],
+    ids=["run", "index", "scaling", "pair", "many"],
+)
+def test_names_stay_text(visit, hostile, page, in_figures):
+    parsed, tab = Parsed(hostile / page), visit(hostile / page)
+    assert parsed.tags.count("script") == 3
+    assert "img" not in parsed.tags
+    drawn = draw_everything(tab)
+    assert in_figures is None or in_figures in drawn
+    assert HOSTILE_FILE in tab.locator("main").inner_text()
+    if "index" in page:
+        point = parsed.trace("trend")
+        assert hover_text(tab, "trend", point["x"][0], point["y"][0]).startswith(f"1/{HOSTILE_FILE}.prv")
+    elif "many" not in page:
+        assert HOSTILE in tab.locator("main").text_content()
+    assert tab.evaluate("window.ran") is None
+    assert tab.locator("img, .plot a").count() == 0

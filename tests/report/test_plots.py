@@ -37,7 +37,7 @@ def least_distance(colours, vision):
 def test_colours_stay_apart_for_colour_blind_readers(vision):
     assert least_distance([*plots.COLOURS, plots.SOFT, plots.GREY], vision) > 12
     assert least_distance(plots.GRADES.values(), vision) > 12
-    for scale in (plots.BLUES, plots.ORANGES):
+    for scale in (plots.BLUES, plots.LIGHT_BLUES, plots.ORANGES):
         assert (np.diff([lab(colour, vision)[0] for _, colour in scale]) < -10).all()
 
 

@@ -63,7 +63,8 @@ def test_a_long_loop_keeps_its_outliers(tmp_path, monkeypatch):
     table = pq.read_table(tmp_path / "out" / "iterations.parquet")
     times, line = table["runtime_ns"].to_numpy(), page.trace("iterations", "Time")
     assert len(array(line["x"])) <= 40
-    assert {times.argmin() + 1, times.argmax() + 1} <= set(array(line["x"]))
+    low, high = (array(edge["y"]) * 1e6 for edge in page.figures["iterations"][0]["data"][:2])
+    assert (low.min(), high.max()) == pytest.approx((times.min(), times.max()))
     marked = array(page.trace("iterations", "Perturbed")["x"]).astype(int) - 1
     assert times.argmax() in marked
     assert table["perturbed"].to_numpy()[marked].all()

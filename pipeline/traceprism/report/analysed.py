@@ -10,15 +10,11 @@ import zarr
 from traceprism.api.layout import BURSTS, SIGNALS, STORE
 from traceprism.arrays import Columns
 from traceprism.bursts.activity import Activity
-from traceprism.report.parts import Fields, duration
+from traceprism.report.parts import Fields
 from traceprism.report.plots import TimeUnit
 from traceprism.store.model import EVERYTHING, Window
 from traceprism.store.store import Store
 from traceprism.structure import iterations
-
-
-def repeats(loop: Fields) -> str:
-    return f"{loop['iterations']:,} \N{MULTIPLICATION SIGN} {duration(loop['period_ns'])}"
 
 
 @dataclass(frozen=True)
@@ -59,6 +55,19 @@ class Analysed:
     def threads_per_rank(self) -> np.ndarray:
         """Those that have a state."""
         return np.bincount(self.rank[self.activity.active_threads], minlength=self.summary["trace"]["ranks"])
+
+    @cached_property
+    def is_threaded(self) -> bool:
+        return bool(self.threads_per_rank.max() > 1)
+
+    @property
+    def thread_title(self) -> str:
+        return "Rank.thread" if self.is_threaded else "Rank"
+
+    def thread_names(self, threads: np.ndarray) -> list[str]:
+        ranks = self.rank[threads]
+        places = zip(ranks.tolist(), (threads - np.searchsorted(self.rank, ranks)).tolist(), strict=True)
+        return [f"{rank}.{thread}" if self.is_threaded else str(rank) for rank, thread in places]
 
     @cached_property
     def loops(self) -> list[Fields]:

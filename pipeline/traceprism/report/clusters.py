@@ -46,7 +46,12 @@ def clusters(run: Analysed) -> list[Block]:
     )
     if (score := clustering["spmd_score"]) is not None:
         text += f" The SPMD score is {score:.2f}, where 1 means that all ranks run the same sequence of clusters."
-    return [Text(text), _table(clustering["clusters"][:_LISTED]), _scatter(run), *_window(run)]
+    return [
+        Text(text),
+        _table(clustering["clusters"][:_LISTED], run.summary["trace"]["ranks"]),
+        _scatter(run),
+        *_window(run),
+    ]
 
 
 def colour(cluster: int) -> str:
@@ -60,7 +65,7 @@ def _groups(labels: np.ndarray) -> list[tuple[int, str, np.ndarray]]:
     return [(own, name, rows) for own, name in names.items() if len(rows := np.flatnonzero(group == own))]
 
 
-def _table(listed: list[Fields]) -> Table:
+def _table(listed: list[Fields], ranks: int) -> Table:
     has_ipc = any(cluster["ipc"] for cluster in listed)
     rows: list[Row] = [
         [
@@ -69,7 +74,7 @@ def _table(listed: list[Fields]) -> Table:
             f"{cluster['bursts']:,}",
             duration(cluster["mean_duration_ns"]),
             *[number(cluster["ipc"], ".2f")] * has_ipc,
-            percent(cluster["imbalance"]["load_balance"], 0),
+            percent(cluster["imbalance"]["load_balance"] if ranks > 1 else None, 0),
             _trend(cluster["trend"]),
             _place(cluster),
         ]
@@ -148,9 +153,12 @@ def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray
     if name == "duration":
         ticks = plots.decades(positive.min(), positive.max(), duration)
         return values, plots.axis("Length of the burst", type="log", **ticks)
-    wide = len(positive) == len(values) and positive.max() > 100 * positive.min()
     title = f"{plots.label(words(name))} per burst"
-    return values, plots.axis(title, type="log", dtick=1) if wide else plots.axis(title)
+    if len(positive) < len(values) or positive.max() < 10 * positive.min():
+        return values, plots.axis(title)
+    return values, plots.axis(
+        title, type="log", tickvals=plots.decades(positive.min(), positive.max(), str)["tickvals"], tickformat="~s"
+    )
 
 
 def _window(run: Analysed) -> list[Block]:
@@ -160,6 +168,9 @@ def _window(run: Analysed) -> list[Block]:
     bursts, end = _read_window(run, threads, begin, min(whole_end, begin + run.time_holding(_READ)))
     if not length(bursts):
         return [Absent("There is no burst to draw in the representative stretch.")]
+    shortened = f" This is the first {duration(end - begin)} of {duration(whole_end - begin)}." * (end < whole_end)
+    if not cut:
+        begin, end = max(begin, int(bursts["begin_ns"].min())), min(end, int(bursts["end_ns"].max()))
     unit = plots.TimeUnit.fitting(end - begin)
     bursts |= {"row": np.searchsorted(threads, bursts["thread"]), "offset_ns": bursts["begin_ns"] - begin}
     traces = [_bars(cluster, name, take(bursts, rows), unit) for cluster, name, rows in _groups(bursts["label"])]
@@ -168,8 +179,7 @@ def _window(run: Analysed) -> list[Block]:
         traces.append(plots.boundaries((run.boundaries(begin, end) - begin) / unit.ns, -1, len(threads)))
         title = f"The representative iterations of loop {cut['region']}, by cluster"
     caption = "Each bar is a burst, and white is time outside computation. Uneven bars of one colour are imbalance."
-    if end < whole_end:
-        caption += f" This is the first {duration(end - begin)} of {duration(whole_end - begin)}."
+    caption += shortened
     if len(threads) < len(run.activity.active_threads):
         caption += f" {len(threads)} threads are shown: any unusual ones, and others evenly spread."
     if length(bursts) == _BARS:
@@ -226,9 +236,5 @@ def _read_window(run: Analysed, threads: np.ndarray, begin: int, end: int) -> tu
 
 
 def _thread_axis(run: Analysed, threads: np.ndarray) -> Spec:
-    rank = run.rank
-    within = threads - np.searchsorted(rank, rank[threads])
-    hybrid = run.threads_per_rank.max() > 1
-    names = [f"{own}.{at}" if hybrid else f"{own:,}" for own, at in zip(rank[threads], within, strict=True)]
-    ticks = {"tickvals": list(range(len(threads))), "ticktext": names, "tickfont": {"size": 11}}
-    return plots.axis("Rank.thread" if hybrid else "Rank", range=[len(threads) - 0.5, -0.5], showgrid=False, **ticks)
+    ticks = {"tickvals": list(range(len(threads))), "ticktext": run.thread_names(threads), "tickfont": {"size": 11}}
+    return plots.axis(run.thread_title, range=[len(threads) - 0.5, -0.5], showgrid=False, **ticks)

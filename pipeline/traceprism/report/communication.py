@@ -60,15 +60,13 @@ def waits(run: Analysed) -> list[Block]:
     if not (total := sum(found["total_ns"].values())):
         return [Absent("No rank waited for another.")]
     kinds = ", ".join(f"{duration(ns)} {_WAITS[kind]}" for kind, ns in found["total_ns"].items() if ns)
-    text = (
-        f"Ranks wait for each other for {duration(total)}, {percent(total / run.thread_time_ns)} of all threads' time"
-    )
+    text = f"Waiting adds up to {duration(total)}, {percent(total / run.thread_time_ns)} of all threads' time"
 
     def cost(ns: int) -> list[Cell | str]:
         return [duration(ns), share_cell(ns / total)]
 
     sites = [[Cell(own["name"], own["location"]), words(own["kind"]), *cost(own["wait_ns"])] for own in found["sites"]]
-    ranks = [[f"Rank {own['rank']:,}", *cost(own["caused_ns"])] for own in found["ranks"]]
+    ranks = [[f"Rank {own['rank']}", *cost(own["caused_ns"])] for own in found["ranks"]]
     clusters = [[_cluster(own["cluster"]), *cost(own["caused_ns"])] for own in found["clusters"]]
     heads = [">Waiting", ">Share of the waiting"]
     causes = [

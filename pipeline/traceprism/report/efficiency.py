@@ -58,7 +58,8 @@ def efficiency(run: Analysed) -> list[Block]:
     columns = {"Whole run": run.summary["efficiency"]}
     shown = run.loops[:1] + [loop for loop in run.loops[1:] if run.share(loop) >= _MINOR][: _LOOPS - 1]
     columns |= {f"Loop {loop['id']}": loop["efficiency"] for loop in sorted(shown, key=lambda loop: loop["id"])}
-    return [*efficiency_tree(list(columns.items())), _useful_time(run)]
+    tree = efficiency_tree(list(columns.items()))
+    return [*tree, _useful_time(run)] if len(run.activity.active_threads) > 1 else tree
 
 
 def graded(value: float | None) -> Cell:
@@ -92,6 +93,8 @@ def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list
     tree = [row for row in factors if row is _PARALLEL or any(own.get(row[0]) is not None for own in fields)]
     if all((own.get("load_balance_between_nodes") or 1) > 1 - 1e-9 for own in fields):  # as on one node
         tree = [row for row in tree if not row[0].endswith("_nodes")]
+    if any(own.get("hybrid") for own in fields):  # idle threads would count as serialisation; MPI's own split is shown
+        tree = [row for row in tree if row[0] not in ("serialization_efficiency", "transfer_efficiency")]
     top, explained = min(depth for _, depth, _ in tree), len(heads) <= 6
     values = [[own.get(field) for own in fields] for field, *_ in tree]
     rows = [
@@ -141,17 +144,20 @@ def _picture(names: list[str], heads: list[str], values: list[list[float | None]
 
 
 def _useful_time(run: Analysed) -> Figure:
-    threads, rank = run.threads_per_rank, run.rank
-    useful = np.bincount(rank, run.activity.thread_totals["useful_ns"], len(threads))
-    shares = 100 * useful / np.where(threads > 0, threads, np.nan) / run.runtime_ns
-    kept = extremes(shares, _POINTS)
-    x, y, hover = plots.typed(kept, "i4"), plots.typed(shares[kept]), "Rank %{x:,}: %{y:.1f}%<extra></extra>"
-    trace = plots.line("", x, y, plots.BLUE, hover, mode="markers", marker={"color": plots.BLUE, "size": 4})
+    totals, owner = run.activity.thread_totals, "thread" if run.is_threaded else "rank"
+    shares = np.where(totals["has_state"], 100 * (totals["useful_ns"] / run.runtime_ns), np.nan)
+    threads = run.activity.active_threads[extremes(shares[run.activity.active_threads], _POINTS)]
+    x, y = plots.typed(threads if run.is_threaded else run.rank[threads], "i4"), plots.typed(shares[threads])
+    trace = plots.marks("", x, y, plots.BLUE, f"{run.thread_title} %{{customdata}}: %{{y:.1f}}%<extra></extra>", size=4)
+    trace["customdata"] = run.thread_names(threads)
     if len(shares) <= 128:
-        trace = {"type": "bar", "x": x, "y": y, "marker": {"color": plots.BLUE}, "hovertemplate": hover, "width": 0.7}
+        trace = {name: trace[name] for name in ("x", "y", "customdata", "hovertemplate")}
+        trace |= {"type": "bar", "marker": {"color": plots.BLUE}, "width": 0.7}
     caption = "Uneven heights are load imbalance. The gap above the highest is communication and other overhead."
-    if len(kept) < len(shares):
+    if len(threads) < len(run.activity.active_threads):
         caption += " The lowest and highest of each group of neighbours are drawn."
-    x_axis = plots.whole_axis("Rank", len(shares), showgrid=False)
+    x_axis = plots.whole_axis(
+        "Thread, counted over all ranks" if run.is_threaded else "Rank", len(shares), showgrid=False
+    )
     figure = plots.plot([trace], x_axis, plots.axis("Share of the run time (%)", range=[0, 102]), 250)
-    return Figure("useful-time", "Useful time of each rank", caption, {"": figure})
+    return Figure("useful-time", f"Useful time of each {owner}", caption, {"": figure})

@@ -1,5 +1,6 @@
 """The index page of a sweep: its regressions, each program's trend, and its runs."""
 
+import os
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
@@ -32,7 +33,9 @@ def write_index_page(path: Path) -> None:
     """The page `path`, of the catalogue beside it."""
     runs = sorted(read_catalogue(path.parent), key=lambda run: (run["modified_ns"], run["trace"]), reverse=True)
     series: dict[tuple, list[Run]] = defaultdict(list)
+    root = os.path.commonpath([PurePath(run["trace"]).parent for run in runs] or [PurePath()])
     for run in runs:
+        run["name"] = str(PurePath(run["trace"]).relative_to(root))  # runs often differ only in their folder
         if run["status"] == DONE and not run["salvaged"]:
             series[run["program"], run["ranks"], run["threads"]].append(run)
     sections = [
@@ -49,9 +52,7 @@ def _date(run: Run) -> str:
 
 
 def _name(run: Run, detail: str | None = None) -> Cell:
-    return Cell(
-        PurePath(run["trace"]).name, detail, link=f"{run['folder']}/{REPORT}" if run["status"] == DONE else None
-    )
+    return Cell(run["name"], detail, link=f"{run['folder']}/{REPORT}" if run["status"] == DONE else None)
 
 
 def _program(run: Run) -> str:
@@ -110,7 +111,7 @@ def _trend(history: list[Run]) -> Spec:
         (history, {"mode": "lines+markers"}),
         ([run for run in history if run["regression"]], {"mode": "markers", "marker": plots.OUTLIER}),
     ):
-        x, names = [_date(run) for run in runs], [plots.label(PurePath(run["trace"]).name) for run in runs]
+        x, names = [_date(run) for run in runs], [plots.label(run["name"]) for run in runs]
         times, shares = [run[column] / unit.ns for run in runs], [run["parallel_efficiency"] for run in runs]
         hover = "%{text}<br>%{x|%Y-%m-%d %H:%M}: "
         traces += [
@@ -130,7 +131,7 @@ def _runs(runs: list[Run]) -> list[Block]:
         [
             _name(
                 run,
-                f"Partial: {run['salvaged']}" if run["salvaged"] else run["reason"] and f"Regression: {run['reason']}",
+                f"Partial: {run['salvaged']}" if run["salvaged"] else run["reason"] and "Regression",
             ),
             _date(run),
             number(run["ranks"]),

@@ -20,9 +20,9 @@ from traceprism.report.parts import (
     share_cell,
     words,
 )
-from traceprism.report.reducing import block_argmax, block_size, extremes
+from traceprism.report.reducing import block_argmax, block_means, block_size
 
-_POINTS, _OUTLIERS, _VIEWS = 2000, 400, 6
+_POINTS, _OUTLIERS, _VIEWS = 2000, 200, 6
 _CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "unexplained"}
 
 
@@ -37,8 +37,10 @@ def loops(run: Analysed) -> list[Block]:
         "Each iteration's length and, below, its parallel efficiency. Triangles are iterations that were perturbed; "
         "point at one for the cause. The shaded stretch was cut."
     )
+    if any(sum(loop["perturbed_iterations"].values()) > _OUTLIERS for loop in drawn):
+        caption += f" Only the {_OUTLIERS} longest have a triangle."
     if any(loop["iterations"] > _POINTS for loop in drawn):
-        caption += " Of a long loop, the lowest and highest of each group of neighbours are drawn."
+        caption += " In a long loop the line is a local mean, and the band reaches the lowest and highest iterations."
     views = {f"Loop {loop['id']}": _iterations(run, loop) for loop in drawn}
     return [table, Figure("iterations", "Iteration times", caption, views)]
 
@@ -70,11 +72,11 @@ def _iterations(run: Analysed, loop: Fields) -> Spec:
     rows = run.iterations(loop, ["runtime_ns", "parallel_efficiency", "perturbed"])
     unit, count = plots.TimeUnit.fitting(loop["median_period_ns"]), loop["iterations"]
     times = rows["runtime_ns"] / unit.ns
-    hover = f"Iteration %{{x:,}}: %{{y:.4~g}} {unit.name}"
+    hover = f"iteration %{{x:,}}: %{{y:.4~g}} {unit.name}"
     traces = [
-        _series("Time", times, plots.BLUE, hover),
-        _series(
-            "Efficiency", 100 * rows["parallel_efficiency"], plots.GREEN, "Iteration %{x:,}: %{y:.1f}%", yaxis="y2"
+        *_series("Time", times, plots.BLUE, hover),
+        *_series(
+            "Efficiency", 100 * rows["parallel_efficiency"], plots.GREEN, "iteration %{x:,}: %{y:.1f}%", yaxis="y2"
         ),
     ]
     if rows["perturbed"].any():
@@ -98,9 +100,19 @@ def _iterations(run: Analysed, loop: Fields) -> Spec:
     return plots.plot(traces, x | {"showgrid": False}, y, 380, yaxis2=y2, shapes=shapes, showlegend=False)
 
 
-def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: Any) -> Spec:
-    kept = extremes(values, _POINTS)
-    x, y = plots.typed(kept + 1, "f8"), plots.typed(values[kept])
-    style: Spec = {"mode": "lines+markers" if len(kept) <= 150 else "markers"}
-    marker = {"color": colour, "size": 5 if len(kept) <= 150 else 3}
-    return plots.line(name, x, y, colour, hover + "<extra></extra>", marker=marker, **style | options)
+def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: Any) -> list[Spec]:
+    """Every value or, of too many, the mean of each group of neighbours in a band from its least to its greatest."""
+    hover += "<extra></extra>"
+    if len(values) <= _POINTS:
+        style: Spec = {"mode": "lines+markers" if len(values) <= 150 else "lines", "width": 1.2}
+        return [
+            plots.line(
+                name, plots.typed(range(1, len(values) + 1)), plots.typed(values), colour, hover, **style | options
+            )
+        ]
+    size = block_size(len(values), _POINTS // 4)
+    starts = np.arange(0, len(values), size)
+    x = plots.typed(np.minimum(starts + (size + 1) // 2, len(values)), "f8")
+    low, high = (plots.typed(extreme.reduceat(values, starts)) for extreme in (np.fmin, np.fmax))
+    means = plots.line(name, x, plots.typed(block_means(values, size)), colour, f"around {hover}", **options)
+    return [*plots.band(f"{name} range", x, low, high, colour, **options), means]

@@ -1,8 +1,9 @@
 """The top of a run's report: what the program does, where the time goes and what to open next."""
 
 from traceprism.report import plots
-from traceprism.report.analysed import Analysed, repeats
+from traceprism.report.analysed import Analysed
 from traceprism.report.parts import (
+    MISSING,
     Absent,
     Block,
     Cell,
@@ -62,7 +63,8 @@ def _computation(run: Analysed) -> str | None:
     covered = 0.0
     for count, cluster in enumerate(run.summary["clustering"]["clusters"], 1):
         if (covered := covered + cluster["useful_time_share"]) >= 0.8:
-            return f"Of its useful time, {percent(covered, 0)} is in {counted(count, 'kind')} of computation."
+            kinds = counted(count, "kind") if count > 1 else "one kind"
+            return f"Of its useful time, {percent(covered, 0)} is in {kinds} of computation."
     return None
 
 
@@ -75,16 +77,19 @@ def _calls(run: Analysed) -> str | None:
 
 def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
     efficiency, clustering = run.summary["efficiency"], run.summary["clustering"]
-    loop, in_loop = ("None", "no repetition was found"), "over the whole run"
+    loop, in_loop = (MISSING, "no loop was found"), "over the whole run"
     if run.loops:
         main = run.loops[0]
-        loop = repeats(main), f"confidence {main['confidence']:.2f}"
+        loop = (
+            duration(main["period_ns"]),
+            f"{counted(main['iterations'], 'iteration')}, confidence {main['confidence']:.2f}",
+        )
         in_loop = f"{percent(main['efficiency']['parallel_efficiency'])} in the main loop"
     ipc = f"IPC {efficiency['ipc']:.2f} over all" if efficiency["ipc"] else "IPC was not recorded"
     return [
         ("Run time", duration(run.runtime_ns), f"on {counted(len(run.activity.active_threads), 'thread')}"),
         ("Parallel efficiency", percent(efficiency["parallel_efficiency"]), in_loop),
-        ("Main loop", *loop),
+        ("Main loop's period", *loop),
         ("Clusters of bursts", f"{clustering['cluster_count']:,}", ipc),
     ]
 
@@ -100,7 +105,10 @@ def _time_split(efficiency: Fields) -> list[Block]:
     if (ideal := level["transfer_efficiency"]) is None:
         shares.append(("communication and other overhead", 1 - longest, plots.GREY))
     else:
-        shares += [("serialisation", ideal - longest, plots.PINK), ("data transfer", 1 - ideal, plots.GREY)]
+        shares += [
+            ("serialisation", ideal - longest, plots.PINK),
+            ("transfer (network and MPI library)", 1 - ideal, plots.GREY),
+        ]
     return [Split("Where the time goes", [(name, max(share, 0), colour) for name, share, colour in shares])]
 
 
@@ -121,4 +129,10 @@ def _next_steps(run: Analysed) -> Block:
     ]
     heads = ["Trimmed trace", "Holds", ">Stands for", ">Size", ">Smaller by", ">Efficiency off by"]
     viewer = "Paraver" if cuts[0]["path"].endswith(".prv") else "an OTF2 viewer such as Vampir"
-    return Table("What to open next", heads, rows, f"For {viewer}. Paths are relative to {run.folder}.", shown=3)
+    return Table(
+        "What to open next",
+        heads,
+        rows,
+        f"For {viewer}. Paths are relative to the results folder, which is named at the end.",
+        shown=3,
+    )

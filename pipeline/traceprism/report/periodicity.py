@@ -18,12 +18,12 @@ _ABOVE = 6  # times the longest loop's period is the longest shown
 _SHORTEST = 4  # samples in the shortest period shown
 _PER_PERIOD, _PERIODS, _CLOSE_UP = 32, 128, 8  # samples that show an iteration; iterations in an excerpt; in a close-up
 _BURSTS = 1 << 17  # in an excerpt that the stored signals are too coarse for
-_SIGNALS = {  # the axis title, and the factor to its unit
-    "computing": ("Threads computing", 1),
-    "in_mpi": ("Threads in MPI", 1),
-    "ipc": ("Instructions per cycle", 1),
-    "bytes_in_flight": ("Messages in flight (bytes)", 1),
-    "burst_length": ("Length of running bursts (s)", 1e-9),
+_SIGNALS = {
+    "computing": "Threads computing",
+    "in_mpi": "Threads in MPI",
+    "ipc": "Instructions per cycle",
+    "bytes_in_flight": "Messages in flight (bytes)",
+    "burst_length": "Length of running bursts",
 }
 
 
@@ -75,7 +75,7 @@ def _signal(run: Analysed) -> Signal:
         values, width = compute("report", signal_graph(run.store, run.activity, [grid])[0])[name][0], grid.width
     else:
         values, begin, width = np.asarray(run.signal(f"global/{name}")[:]), run.span[0], stored["bin_ns"]
-    return Signal(name, np.nan_to_num(values) * _SIGNALS[name][1], begin, width)
+    return Signal(name, np.nan_to_num(values), begin, width)
 
 
 def _preference(name: str, correlations: dict[str, float]) -> float:
@@ -94,10 +94,14 @@ def _close_up(run: Analysed, signal: Signal) -> Figure:
         if (correlation := loop["autocorrelation"].get(signal.name)) is not None:
             caption += f" This signal's correlation with itself one period later is {correlation:.2f}."
     signal = signal.shortened(1024)
-    unit, top = plots.TimeUnit.fitting(signal.end - signal.begin), 1.05 * float(signal.values.max(initial=0)) or 1
+    name, values = _SIGNALS[signal.name], signal.values
+    if signal.name == "burst_length":
+        length = plots.TimeUnit.fitting(values.max(initial=0))
+        name, values = f"{name} ({length.name})", values / length.ns
+    unit, top = plots.TimeUnit.fitting(signal.end - signal.begin), 1.05 * float(values.max(initial=0)) or 1
     if run.loops:
         marks = [plots.boundaries((run.boundaries(signal.begin, signal.end) - signal.begin) / unit.ns, 0, top)]
-    name, step = _SIGNALS[signal.name][0], signal.width / unit.ns
+    step = signal.width / unit.ns
     style: Spec = {
         "x0": step / 2,
         "dx": step,
@@ -106,7 +110,7 @@ def _close_up(run: Analysed, signal: Signal) -> Figure:
         "showlegend": False,
     }
     hover = f"%{{y:.4~g}} at %{{x:.5~g}} {unit.name}<extra></extra>"
-    trace = plots.line(name, None, plots.typed(signal.values), plots.BLUE, hover, width=1, **style)
+    trace = plots.line(name, None, plots.typed(values), plots.BLUE, hover, width=1, **style)
     x = unit.excerpt_axis(signal.begin, signal.end)
     figure = plots.plot([trace, *marks], x, plots.axis(name, range=[0, top]), 270)
     return Figure("signal", title, caption, {"": figure})

@@ -25,6 +25,7 @@ INK, SOFT, GREY, PALE = "#1d2530", "#586373", "#b9c0c9", "#eceef1"
 GRADES = {"good": "#bfe8d9", "fair": "#fbe7a6", "poor": "#ee9a6e"}  # green to red, with a blue cast in the green
 OUTLIER = {"color": RED, "symbol": "triangle-up", "size": 10}
 BLUES = [[0, "#f7fafd"], [0.35, "#a5cde6"], [0.7, "#2f86bf"], [1, "#083763"]]
+LIGHT_BLUES = [[0, "#f1f5f9"], [0.5, "#8fc1e0"], [1, "#00568c"]]  # for a map that is mostly at its top
 ORANGES = [[0, "#fffaf2"], [0.35, "#f7cd85"], [0.7, "#d9820f"], [1, "#6e3400"]]
 
 _FONT = 'Inter, system-ui, "Segoe UI", Roboto, "Helvetica Neue", Arial, sans-serif'
@@ -33,7 +34,7 @@ _TIME_UNITS = (("s", 10**9), ("ms", 10**6), ("\N{MICRO SIGN}s", 10**3), ("ns", 1
 _TOP_LEVEL, _MISSING_LEVEL = 250, 255
 
 
-def label(text: str, most: int = 60) -> str:
+def label(text: str, most: int = 120) -> str:
     """Plotly reads tags, entities, `%{fields}` and `$formulas$` in any text that it shows."""
     shown = text if len(text) <= most else f"{text[: most // 2]}\N{HORIZONTAL ELLIPSIS}{text[-(most // 2 - 1) :]}"
     return shown.translate(_ENTITIES)
@@ -126,9 +127,9 @@ def series(index: int, name: str, x: Any, y: Any, hover: str, **options: Any) ->
     return line(name, x, y, colour, hover, **style | options)
 
 
-def band(name: str, x: Any, low: Any, high: Any, **options: Any) -> list[Spec]:
+def band(name: str, x: Any, low: Any, high: Any, colour: str, **options: Any) -> list[Spec]:
     edge = {"type": "scatter", "x": x, "mode": "lines", "line": {"width": 0}, "hoverinfo": "skip", **options}
-    fill = {"y": high, "name": name, "fill": "tonexty", "fillcolor": "rgba(0,114,178,0.18)"}
+    fill = {"y": high, "name": name, "fill": "tonexty", "fillcolor": f"{colour}30"}
     return [edge | {"y": low, "showlegend": False}, edge | fill]
 
 

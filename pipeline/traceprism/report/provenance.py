@@ -22,8 +22,9 @@ def reproduction(arguments: Iterable[str], settings: Fields | None) -> list[Bloc
     blocks: list[Block] = [Code(f"With traceprism {version('traceprism')}", shell_line(command))]
     if rows:
         rows.sort(key=lambda row: not row[2])
-        shown = max(3, sum(bool(row[2]) for row in rows))
-        blocks.append(Table("Settings", ["Setting", "Value", ""], rows, shown=shown))
+        shown = sum(bool(row[2]) for row in rows)
+        title = "Settings that differ from the defaults" if shown else "All settings are at their defaults"
+        blocks.append(Table(title, ["Setting", "Value", ""], rows, shown=shown))
     return blocks
 
 

@@ -36,12 +36,14 @@ _FORMATS = {"prv": "Paraver", "otf2": "OTF2"}
 def write_report(path: Path, summary: Fields, trace: str | Path) -> None:
     """Write the page `path` in the folder that holds the stages of `summary`, which was made from `trace`."""
     run, held = Analysed(path.absolute().parent, summary), summary["trace"]
+    source = Path(trace).absolute()
     with step("report"):
         sections = [section(title, partial(build, run)) for title, build in _SECTIONS.items()]
         sections.append(Section("Input", trace_input(summary)))
-        command = ["analyze", str(Path(trace).absolute()), "-o", str(run.folder)]
+        command = ["analyze", str(source), "-o", str(run.folder)]
         sections.append(Section("Reproduce", reproduction(command, summary["settings"])))
         facts = [counted(held["ranks"], "rank"), counted(held["threads"], "thread"), duration(run.runtime_ns)]
         facts.append(f"{format_size(held['text_bytes'])} of {_FORMATS.get(held['format'], held['format'])} trace")
+        facts.append(f"in {source.parent.name}/")
         warnings = [partial_warning(held["name"], held["salvaged"])] if held["salvaged"] else []
         write_page(path, Page("Trace analysis", held["name"], facts, sections, warnings))

@@ -104,7 +104,9 @@ def _speedup(study: Fields) -> Figure:
     traces = [plots.line("Ideal", sizes, ideal, plots.GREY, hover)]
     caption = "The gap to the ideal line is the loss. Both axes are logarithmic."
     if fit:
-        traces += plots.band(f"{fit['level']:.0%} interval", sizes, fit["speedup"]["low"], fit["speedup"]["high"])
+        traces += plots.band(
+            f"{fit['level']:.0%} interval", sizes, fit["speedup"]["low"], fit["speedup"]["high"], plots.BLUE
+        )
         traces.append(plots.line("Fitted factors", sizes, fit["speedup"]["value"], plots.BLUE, hover))
         traces.append(plots.line("Amdahl's law", sizes, fit["amdahl_speedup"], plots.ORANGE, hover, dash="dash"))
         caption += " The blue curve is the product of the fitted factors; a plain Amdahl fit is there for comparison."

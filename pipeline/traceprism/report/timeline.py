@@ -3,14 +3,18 @@
 import numpy as np
 
 from traceprism.report import plots
-from traceprism.report.analysed import Analysed, repeats
+from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Block, Fields, Figure, Spec, Text, counted, duration
 from traceprism.report.reducing import block_argmax, block_means, block_size
 
 _BINS, _MAP_ROWS, _MAP_CELLS = 1 << 16, 256, 1 << 18
 _BAND_CELLS = 1 << 22  # read at once
 _ALIGNED: Spec = {"margin": {"l": 72, "r": 84, "t": 10, "b": 44}, "meta": {"zoomsWith": ["timeline", "ranks"]}}
-_ACTIVITIES = {"computing": ("Computing", plots.BLUE), "in_mpi": ("In MPI", "#f3cd7f")}
+_ACTIVITIES = {
+    "computing": ("Computing", plots.BLUE),
+    "in_mpi": ("In MPI", "#f3cd7f"),
+    "perturbed": ("Flush, I/O or tracing off", plots.RED),
+}
 _PHASE_COLOURS = {"loop": "#b5d8ee", "start-up": "#dfe3e8", "output": "#ecc9dd", "other": "#eef0f3"}
 
 
@@ -33,6 +37,8 @@ def _overview(run: Analysed) -> Figure:
             bins = _bins(run, block_means(values, size), 100, size * run.summary["signals"]["bin_ns"], 3)
             hover = f"%{{y:.0f}}% at %{{x:.6~g}} {run.unit.name}"
             style: Spec = {"stackgroup": "all", "fillcolor": colour, "line": {"width": 0, "shape": "hvh"}, "meta": bins}
+            if name == "perturbed":  # it overlaps the others
+                style = {"meta": bins | {"hideZero": True}, "mode": "markers", "marker": plots.OUTLIER | {"size": 6}}
             traces.append(plots.line(title, None, None, colour, hover, **style))
     strip = 26 * len(lanes) / (26 * len(lanes) + 170)
     figure = plots.plot(
@@ -108,7 +114,7 @@ def _lanes(run: Analysed) -> tuple[list[str], list[Spec]]:
 
 
 def _loop_name(loop: Fields) -> str:
-    return f"loop {loop['id']}: {repeats(loop)}"
+    return f"loop {loop['id']}: {loop['iterations']:,} \N{MULTIPLICATION SIGN} {duration(loop['period_ns'])}"
 
 
 def _rank_map(run: Analysed) -> Figure:
@@ -116,7 +122,7 @@ def _rank_map(run: Analysed) -> Figure:
     group, views = block_size(ranks, _MAP_ROWS), {}
     caption = "Each row is a rank. Stripes across all rows are iterations; a row unlike its neighbours is imbalance."
     for name, title, scale in (
-        ("computing", "Computing", [[0, "#fff"], [0.5, "#8fc1e0"], [1, "#00568c"]]),
+        ("computing", "Computing", plots.LIGHT_BLUES),
         ("in_mpi", "In MPI", plots.ORANGES),
         ("ipc", "IPC", "Cividis"),
     ):
@@ -125,6 +131,7 @@ def _rank_map(run: Analysed) -> Figure:
             views[title] = _heatmap(run, means, group, size, name, scale)
             if oddest is not None:
                 views["Computing: outliers"] = _heatmap(run, oddest, group, size, name, scale)
+    caption += " A rank's value is the mean of its threads." * run.is_threaded
     if group > 1:
         caption += (
             f" Here a row is the mean of {counted(group, 'rank')}; under “outliers” it is the one among them that "
@@ -154,6 +161,8 @@ def _read_map(run: Analysed, name: str, group: int) -> tuple[np.ndarray, np.ndar
 def _heatmap(run: Analysed, values: np.ndarray, group: int, size: int, name: str, scale: list | str) -> Spec:
     known, ranks = values[np.isfinite(values)], len(run.threads_per_rank)
     top, title, value = 100.0, "Share of the time (%)", "%{z:.0f}%"
+    if 0 < known.max(initial=0) < 50:
+        top, value = float(known.max()), "%{z:.2~g}%"
     if name == "ipc":
         top = (float(np.quantile(known, 0.995)) if len(known) else 0) or 1
         title, value = "Instructions per cycle", "IPC %{z:.2f}"

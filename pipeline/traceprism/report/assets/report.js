@@ -9,7 +9,7 @@ const plotOf = (name) => document.getElementById(`figure-${name}`);
 
 // A trace with `meta.levels` holds more time bins than there are pixels. This gives the means that fit `range`.
 function rebin(trace, range, pixels) {
-  const { levels, step, begin, width, bins, pixelsPerBin } = trace.meta;
+  const { levels, step, begin, width, bins, pixelsPerBin, hideZero } = trace.meta;
   const bytes = atob(levels);
   const clamp = (bin) => Math.min(Math.max(bin, 0), bins);
   const first = Math.min(clamp(Math.floor((range[0] - begin) / width)), bins - 1);
@@ -24,7 +24,7 @@ function rebin(trace, range, pixels) {
         const level = bytes.charCodeAt(offset + at);
         if (level !== MISSING) { sum += level; count++; }
       }
-      row.push(count ? (step * sum) / count : null);
+      row.push(count && (sum || !hideZero) ? (step * sum) / count : null);
     }
     rows.push(row);
   }
