@@ -15,31 +15,28 @@ from playwright.sync_api import Browser, sync_playwright
 
 REPEATS = 3
 FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
-# A new process analyses the trace, and prints the wall and CPU time of importing the report's code and running it.
+# A new process analyses the trace, and prints the wall and CPU time of writing its report.
 WRITE = """
-import gc, sys, time, traceprism
-from traceprism.api import stages
+import sys, time
+from traceprism.api import pipeline
+from traceprism.cli.main import main
 
-gc.set_threshold(200_000, 50, 100)  # as the command does
-def analysis_stages(*arguments, inner=stages.analysis_stages):
-    global began
-    results = inner(*arguments)
-    began = time.perf_counter(), time.process_time()
-    for name in [name for name in sys.modules if name.startswith("traceprism.report")]:
-        del sys.modules[name]
-    import traceprism.report.run
-    return results
+def timed(*arguments, write=pipeline.write_report):
+    wall, cpu = time.perf_counter(), time.process_time()
+    write(*arguments)
+    print(time.perf_counter() - wall, time.process_time() - cpu, file=sys.stderr)
 
-stages.analysis_stages = analysis_stages
-traceprism.analyze(*sys.argv[1:])
-print(time.perf_counter() - began[0], time.process_time() - began[1])
+pipeline.write_report = timed
+main()
 """
 
 
 def write(trace: str, folder: Path) -> list[float]:
     shutil.rmtree(folder, ignore_errors=True)
-    done = subprocess.run([sys.executable, "-c", WRITE, trace, folder], capture_output=True, text=True, check=True)
-    return [float(word) for word in done.stdout.split()]
+    done = subprocess.run(
+        [sys.executable, "-c", WRITE, "analyze", "-q", trace, "-o", folder], capture_output=True, text=True, check=True
+    )
+    return [float(word) for word in done.stderr.split()[-2:]]
 
 
 def open_page(browser: Browser, page: Path) -> list[float]:

@@ -1,12 +1,14 @@
 import os
+import shlex
 import struct
 import time
 from xml.etree import ElementTree
 
 import pytest
 
+import prv
 import traceprism
-from report.pages import HOSTILE, HOSTILE_FILE, Parsed, draw_everything, hover_text, point_at, show
+from report.pages import HOSTILE, HOSTILE_FILE, Parsed, array, draw_everything, hover_text, point_at, show
 
 
 def test_every_figure_of_a_real_run_is_drawn_when_it_is_reached(visit, analysed_example):
@@ -116,3 +118,25 @@ def test_names_stay_text(visit, hostile, page, in_figures):
         assert HOSTILE in tab.locator("main").text_content()
     assert tab.evaluate("window.ran") is None
     assert tab.locator("img, .plot a").count() == 0
+
+
+def test_sensors_and_periodic_io(visit, tmp_path):
+    ms, power, io_call = 10**6, 8, 40000004
+    records = [prv.state(0, 0, 1000 * ms)]
+    records += [prv.event(0, at * ms, power, 100 + 20 * (at // 50 % 2)) for at in range(0, 1001, 5)]
+    records += [
+        prv.event(0, (at + late) * ms, io_call, 5 * (not late)) for at in range(50, 1000, 100) for late in (0, 8)
+    ]
+    trace = prv.write(tmp_path / "app.prv", records)
+    trace.with_suffix(".pcf").write_text(f"EVENT_TYPE\n0 {power} <b>$a$%{{y}} power (W)\n")
+    settings = traceprism.load_settings(None, [f"metrics.signals=[{power}]", 'metrics.scale={"*power*" = 2}'])
+    (sensor,) = traceprism.analyze(trace, tmp_path / "out", settings)["metrics"]["energy"]
+
+    page = Parsed(tmp_path / "out" / "report.html")
+    assert "It comes every 100 ms" in page.text
+    assert f"{sensor['energy']:.4g} J" in page.text
+    assert array(page.trace("metrics", view=1)["y"]).max() == pytest.approx(240)
+    assert traceprism.load_settings(None, shlex.split(page.commands[-1])[6::2]).metrics == settings.metrics
+    drawn = draw_everything(visit(tmp_path / "out" / "report.html"))
+    assert "<b>$a$%{y} power" in drawn
+    assert "Frequency (Hz)" in drawn

@@ -133,7 +133,7 @@ def _picture(names: list[str], heads: list[str], values: list[list[float | None]
         "ygap": 2,
         "showscale": False,
     }
-    bare = {"showgrid": False, "zeroline": False, "automargin": True}
+    bare = {"showgrid": False, "zeroline": False, "automargin": True, "ticks": ""}
     x = bare | {"side": "top", "tickvals": list(range(len(heads))), "ticktext": [plots.label(own) for own in heads]}
     y = bare | {"autorange": "reversed", "showticklabels": False}
     place = {"xref": "paper", "x": 0, "xanchor": "left", "xshift": -290, "showarrow": False, "font": {"size": 13}}

@@ -3,10 +3,10 @@
 import numpy as np
 import zarr
 
+from traceprism.api.layout import METRICS
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import (
-    MISSING,
     Absent,
     Block,
     Cell,
@@ -18,25 +18,27 @@ from traceprism.report.parts import (
     Text,
     counted,
     duration,
+    number,
     percent,
 )
 from traceprism.report.reducing import block_means, block_size, extremes
 from traceprism.units import format_size
 
-_SIGNALS = "metrics/signals.zarr"
+_SIGNALS = f"{METRICS}/signals.zarr"
 _DRAWN, _POINTS, _SPECTRA, _COLUMNS = 24, 1024, 4, 256
 
 
 def metrics(run: Analysed) -> list[Block]:
-    if not (found := run.summary.get("metrics")):
+    if not (found := run.summary["metrics"]):
         return [Absent("The trace records no sensor and no I/O.")]
     blocks: list[Block] = [_io(found["io"])]
     if found["not_found"]:
         blocks.append(Text(f"These names in the settings match nothing: {', '.join(found['not_found'])}."))
+    sensors = sorted(found["energy"], key=lambda own: -(own["energy"] or 0))
     if found["signals"]:
-        blocks.append(_signals(run, found))
-    blocks.append(_energy(run, found["energy"]) if found["energy"] else Absent("The trace records no power or energy."))
-    if trends := [sensor for sensor in found["energy"] if sensor["trend"]][:_SPECTRA]:
+        blocks.append(_signals(run, found, sensors))
+    blocks.append(_energy(run, sensors) if sensors else Absent("The trace records no power or energy."))
+    if trends := [sensor for sensor in sensors if sensor["trend"]][:_SPECTRA]:
         caption = (
             "Above, the power and its slow trend. Below, the Hilbert spectrum of what is left: dark marks show how "
             "fast the power swings at each time."
@@ -71,9 +73,9 @@ def _views(sensors: list[Fields], figures: list[Spec]) -> dict[str, Spec]:
     }
 
 
-def _signals(run: Analysed, found: Fields) -> Figure:
-    periodic = (found["io"] or {}).get("signal")
-    drawn = sorted(found["signals"], key=lambda own: (own["name"] != periodic, own["kind"] != "power"))[:_DRAWN]
+def _signals(run: Analysed, found: Fields, sensors: list[Fields]) -> Figure:
+    first = [(found["io"] or {}).get("signal"), *(sensor["name"] for sensor in sensors)]
+    drawn = sorted(found["signals"], key=lambda own: [*first, own["name"]].index(own["name"]))[:_DRAWN]
     figures = []
     for signal in drawn:
         values = _array(run, signal["name"])
@@ -95,9 +97,8 @@ def _energy(run: Analysed, sensors: list[Fields]) -> Table:
     shown = list(dict.fromkeys(kinds)) if len(set(kinds)) > 1 else []
 
     def amount(value: float | None, unit: str | None) -> str:
-        return (
-            MISSING if value is None else f"{value:{',.0f' if 1e3 <= abs(value) < 1e9 else '.4g'}} {unit or ''}".strip()
-        )
+        text = number(value, ",.0f" if 1e3 <= abs(value or 0) < 1e15 else ".4g")
+        return f"{text} {unit}" if unit and value is not None else text
 
     rows: list[Row] = []
     for sensor in sensors:

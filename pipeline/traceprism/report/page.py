@@ -26,7 +26,8 @@ _UNSHOWN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 def section(title: str, build: Callable[[], Sequence[Block]]) -> Section:
     """A figure that cannot be drawn must not cost a long job its results."""
     try:
-        return Section(title, build())
+        blocks = build()
+        return Section(title, blocks, {figure.name: _json(list(figure.views.values())) for figure in _figures(blocks)})
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         warnings.warn(f"the report lacks its section {title!r}: {error!r}", RuntimeWarning, stacklevel=2)
         return Section(title, [Absent(f"This section could not be drawn, which is a fault in traceprism: {error!r}")])
@@ -34,8 +35,7 @@ def section(title: str, build: Callable[[], Sequence[Block]]) -> Section:
 
 def write_page(path: Path, page: Page) -> None:
     """The scripts come last, so that the text can be read before they load."""
-    figures = {figure.name: list(figure.views.values()) for own in page.sections for figure in _figures(own.blocks)}
-    data = json.dumps(figures, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    figures = ",".join(f"{_json(name)}:{views}" for own in page.sections for name, views in own.figures.items())
     scripts = [_plotly_bundle().read_bytes(), (_ASSETS / "report.js").read_bytes()] if figures else []
     hashes = [f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'" for script in scripts]
     text = _template().render(
@@ -43,10 +43,15 @@ def write_page(path: Path, page: Page) -> None:
     )
     with replacing(path) as unfinished, unfinished.open("wb") as file:
         file.write(_UNSHOWN.sub("\N{REPLACEMENT CHARACTER}", text).encode())
-        file.write(f'<script type="application/json" id="figures">{data}</script>\n'.encode())
+        file.write(f'<script type="application/json" id="figures">{{{figures}}}</script>\n'.encode())
         for script in scripts:
             file.writelines([b"<script>", script, b"</script>\n"])
         file.write(_END.encode())
+
+
+def _json(value: object) -> str:
+    """With no `<`, which could end the script element that holds it."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def _figures(blocks: Sequence[Block]) -> Iterator[Figure]:

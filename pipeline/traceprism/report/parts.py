@@ -105,6 +105,7 @@ Block = Text | Absent | Code | Figure | Table | Tiles | Findings | Split | Pair
 class Section:
     title: str
     blocks: Sequence[Block]
+    figures: dict[str, str] = field(default_factory=dict)  # by name, the JSON of each figure's views
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def write_scaling_page(path: Path, study: Fields, command: list[str], settings: 
 
 
 def _size(study: Fields, run: Fields) -> str:
-    return f"{run['size']:,} {study['axis'].removesuffix('s' * (run['size'] == 1))}"
+    return f"{run['size']:,}\xa0{study['axis'].removesuffix('s' * (run['size'] == 1))}"
 
 
 def _times(speedup: float | None) -> str:
@@ -133,7 +133,7 @@ def _predictions(study: Fields) -> list[Block]:
         return [Absent("Nothing was predicted. Ask for a size with --predict, given enough runs to fit.")]
     rows: list[Row] = [
         [
-            _size(study, own).replace(" ", "\xa0"),
+            _size(study, own),
             _times(own["speedup"]),
             _interval(own),
             duration(own["time_ns"]),
