@@ -16,6 +16,7 @@ THREAD = record(
     *("thread", "rank", "type", "outside", "offset", "stack", "stack_size", "requests", "request_slots"),  # given
     *("now", "ticks", "begun", "done", "state", "since", "depth", "excess", "off", "flush_begin", "flush_end"),
     *("mpi_depth", "mpi_state", "mpi_entry", "mpi_ticks"),  # of the MPI call that it is in; depth 0 is none
+    "line",  # where the next call is made from, counted from 1
     drift="f8",
 )
 # One end of a message. `order` is when it was posted, and `key` a hash of its ranks, communicator and tag.

@@ -24,7 +24,7 @@ def align(collectives: np.ndarray, ns_per_tick: float, origin: int) -> tuple[np.
             break
         start, slope = fit(leave)
         moved = [time * (1 + slope[:, None]) for time in (entry, leave)]
-        start = _causal(*moved, start)
+        start = _causal(moved[0], moved[1], start)
         if (left := _broken(*(time + start[:, None] for time in moved))) <= broken / 2:
             offset[present], drift[present], broken = start, slope, left
     return np.rint(offset.clip(-(2.0**61), 2.0**61)).astype(np.int64), drift

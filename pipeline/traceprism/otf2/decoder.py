@@ -34,7 +34,7 @@ CAUSES = {
 
 # A place in a file, of which the bytes up to `loaded` are in a buffer, `shift` further on.
 CURSOR = np.dtype([(name, "i8") for name in ("at", "shift", "loaded", "size", "chunk_end", "ticks", "events", "due")])
-_BYTE, _FULL, _ONLY, _TEXT, _LIST, _VALUES = b"bqoslv"
+_BYTE, _FULL, _ONLY, _TEXT, _LIST, _VALUES, _REST = b"bqoslvr"
 _LOWER_CASE = 32
 
 
@@ -135,6 +135,8 @@ def _read_fields(data: np.ndarray, at: int, end: int, letters: np.ndarray, field
             fields[field], at = data[U(at)], at + 1
         elif letter == _FULL:
             fields[field], at = full(data, at), at + 8
+        elif letter == _REST:
+            fields[field] = at
         elif letter == _TEXT:
             fields[field] = at
             while at < end and data[U(at)]:

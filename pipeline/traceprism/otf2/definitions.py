@@ -38,6 +38,8 @@ class Lookup(NamedTuple):
     region_callees: np.ndarray
     context_ids: np.ndarray
     context_callees: np.ndarray
+    context_lines: np.ndarray  # where its region is called from, among the lines; or -1
+    line_ids: np.ndarray
     callees: np.ndarray  # event type, value, state
     metric_ids: np.ndarray
     metric_spans: np.ndarray  # start and size in `members`
@@ -57,6 +59,7 @@ class Definitions:
     threads: Columns  # a row per location, by rank: location, type, rank, node, declared (events), name
     node_names: list[str]
     callees: list[Callee]
+    lines: list[str]
     metric_types: list[EventType]
     comm_names: list[str]
     lookup: Lookup
@@ -98,13 +101,14 @@ def read_definitions(path: Path, chunk: int) -> Definitions:
     clocks = tables.all(records.CLOCK)
     if not len(clocks) or clocks[0, 0] <= 0 or clocks[0, 1] < 0:
         raise InputError(f"{path}: the clock's properties are missing or out of range")
+    rate, offset = clocks[0, :2].tolist()
     threads, node_names, ranks, idle = _threads(tables, path)
-    callees, region_lookup = _callees(tables)
+    callees, lines, region_lookup = _callees(tables)
     metric_types, metric_lookup, totals = _metrics(tables, path)
     comm_names, comm_lookup = _communicators(tables, ranks)
     arrays = (np.ascontiguousarray(own, np.int64) for own in (*region_lookup, *metric_lookup, *comm_lookup))
     lookup = Lookup(*arrays, ranks, totals)  # type: ignore[call-arg, arg-type]
-    return Definitions(*clocks[0, :2].tolist(), threads, node_names, callees, metric_types, comm_names, lookup, idle)
+    return Definitions(rate, offset, threads, node_names, callees, lines, metric_types, comm_names, lookup, idle)
 
 
 def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]:
@@ -144,7 +148,7 @@ def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]
     return threads, tables.texts(_pick(nodes[:, 1], nodes[:, 0], node_ids)), ranks, idle
 
 
-def _callees(tables: _Tables) -> tuple[list[Callee], tuple[np.ndarray, ...]]:
+def _callees(tables: _Tables) -> tuple[list[Callee], list[str], tuple[np.ndarray, ...]]:
     rows, contexts = tables.by_id(records.REGION), tables.by_id(records.CONTEXT)
     names, files = tables.texts(rows[:, 1]), tables.texts(rows[:, 4])
     regions = list(map(Region, names, rows[:, 9].tolist(), rows[:, 8].tolist(), files, rows[:, 5].clip(0).tolist()))
@@ -153,13 +157,12 @@ def _callees(tables: _Tables) -> tuple[list[Callee], tuple[np.ndarray, ...]]:
     team = FORK_JOIN if any(region.role == RegionRole.PARALLEL for region in regions) else RUNNING
     table = [(0, 0, FORK_JOIN), (0, 0, team), (0, 0, RUNNING), *((own.type, own.value, own.state) for own in callees)]
     of_region = np.array(which, np.int64) + IN_THREAD + 1
-    return callees, (
-        rows[:, 0],
-        of_region,
-        contexts[:, 0],
-        _pick(of_region, rows[:, 0], contexts[:, 1]),
-        np.array(table),
-    )
+    lines = tables.by_id(records.SOURCE_LINE)
+    places = zip(tables.texts(lines[:, 1]), lines[:, 2].tolist(), strict=True)
+    labels = [f"{line} ({file.rpartition('/')[2]})" if line > 0 else file for file, line in places]  # as Extrae's
+    called_from = _pick(np.arange(len(lines)), lines[:, 0], _pick(contexts[:, 2], contexts[:, 0], contexts[:, 3]))
+    of_context = contexts[:, 0], _pick(of_region, rows[:, 0], contexts[:, 1]), called_from
+    return callees, labels, (rows[:, 0], of_region, *of_context, lines[:, 0], np.array(table))
 
 
 def _metrics(tables: _Tables, path: Path) -> tuple[list[EventType], tuple[np.ndarray, ...], int]:

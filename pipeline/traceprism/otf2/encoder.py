@@ -12,6 +12,8 @@ from traceprism.store import timeline as t
 U = np.uint64
 CHUNK = 1 << 20
 MAX_STEP_BYTES = 96  # what one step makes
+LINE_ATTRIBUTE = 0
+LAYOUTS = r.layouts(r.EVENT_FIELDS | {r.ATTRIBUTES: "nnbn"})  # a list of one: its id, type and value
 WORLD, SELF = 0, 1  # the communicators that every archive has
 
 # `size` is the bytes of the location's file so far, and `blocking` the receive that its current call both posts and
@@ -84,7 +86,7 @@ def _record(own: np.void, time: int, kind: int, fields: tuple, layouts: np.ndarr
     if layouts[kind, 0] != _ONLY:
         data[body - 1] = at - body
     own["size"] += at - out.filled[0]
-    own["events"], out.filled[0] = own["events"] + 1, at
+    own["events"], out.filled[0] = own["events"] + (kind >= r.FIRST_EVENT), at
 
 
 @rare_kernel
@@ -112,6 +114,10 @@ def encode(steps: np.ndarray, locations: np.ndarray, totals: np.ndarray, tables:
         if own["is_first"] and not own["begun"]:
             own["begun"] = True
             _record(own, time, r.PROGRAM_BEGIN, (tables.program_name, 0, 0, 0, 0), tables.layouts, out)
+        if action == t.ENTER and step[t.LINE] >= 0:
+            _record(
+                own, time, r.ATTRIBUTES, (1, LINE_ATTRIBUTE, r.LINE_REFERENCE, step[t.LINE], 0), tables.layouts, out
+            )
         if action == t.ENTER or action == t.LEAVE:
             _call(own, time, action == t.ENTER, step[t.WHAT], tables, out)
         elif action == t.READING:

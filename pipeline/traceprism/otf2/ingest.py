@@ -125,7 +125,9 @@ def _value_labels(definitions: Definitions, event: EventType) -> dict[int, str]:
         return {own.value: own.region.name for own in definitions.callees if not regions.is_mpi(own.type)}
     if event.type == regions.CALLER:
         functions = (own for own in definitions.callees if own.type == extrae.USER_FUNCTION)
-        return {own.value: own.region.described for own in functions}
+        return {own.value: own.region.described for own in functions} | dict(
+            enumerate(definitions.lines, regions.FIRST_LINE)
+        )
     return {own.value: own.region.name for own in definitions.callees if own.type == event.type}
 
 

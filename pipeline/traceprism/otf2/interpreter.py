@@ -11,11 +11,11 @@ import numpy as np
 from traceprism.jit import rare_kernel, tight_kernel
 from traceprism.otf2 import records as r
 from traceprism.otf2.block import HEADROOM, Block, Memory
-from traceprism.otf2.decoder import DRY, next_record, number
+from traceprism.otf2.decoder import DRY, LOOKAHEAD, next_record, number
 from traceprism.otf2.definitions import ALONE, FORKED, IN_TEAM, IN_THREAD, START, Lookup
-from traceprism.otf2.locations import COMMS, CONTEXTS, METRICS, REGIONS, Files, corrected, resolve
+from traceprism.otf2.locations import COMMS, CONTEXTS, LINES, METRICS, REGIONS, Files, corrected, resolve
 from traceprism.otf2.messages import message
-from traceprism.otf2.regions import CALLER, IN_IO, KERNEL, MPI_IO, RECEIVED, ROOT, SENT, UNTRACED
+from traceprism.otf2.regions import CALLER, FIRST_LINE, IN_IO, KERNEL, MPI_IO, RECEIVED, ROOT, SENT, UNTRACED
 from traceprism.paraver.extrae import COMMUNICATOR, FLUSH, IO_SIZE, MPI_P2P, USER_FUNCTION
 
 U = np.uint64
@@ -56,7 +56,28 @@ def interpret(files: Files, lookup: Lookup, clock: Clock, memory: Memory, block:
                 if not own["begun"]:
                     own["begun"], own["state"], own["since"] = True, own["outside"], own["now"]
                 _event(kind, location, own, files, lookup, clock, memory, block)
+                own["line"] = 0
+            elif kind == r.ATTRIBUTES:
+                own["line"] = _source_line(location, files, lookup, fields) + 1
     return False
+
+
+@tight_kernel
+def _source_line(location: int, files: Files, lookup: Lookup, fields: np.ndarray) -> int:
+    """The first among the attributes just read, or -1."""
+    at, cursor = fields[1], files.cursors[location]
+    end = min(cursor["at"] + cursor["shift"], at + LOOKAHEAD // 2)
+    while at < end:
+        at = number(files.data, at)[1]
+        if at + 1 >= end:
+            break
+        kind = np.int64(files.data[at])
+        value, after = number(files.data, at + 1)
+        if kind == r.LINE_REFERENCE and after <= end:
+            return resolve(files, location, LINES, lookup.line_ids, value)
+        size = r.FIXED_SIZES[kind] if kind < len(r.FIXED_SIZES) else 0
+        at = at + 1 + size if size else after
+    return -1
 
 
 @tight_kernel
@@ -75,7 +96,8 @@ def _event(
         callee = lookup.region_callees[at] if at >= 0 else -1
     elif kind == r.CONTEXT_ENTER or kind == r.CONTEXT_LEAVE:
         at = resolve(files, location, CONTEXTS, lookup.context_ids, fields[0])
-        callee = lookup.context_callees[at] if at >= 0 else -1
+        if at >= 0:
+            callee, own["line"] = lookup.context_callees[at], lookup.context_lines[at] + 1
     elif r.FORK <= kind <= r.TEAM_END or kind == r.THREAD_BEGIN or kind == r.THREAD_END:
         callee = FORKED if kind <= r.JOIN else IN_TEAM if kind <= r.TEAM_END else IN_THREAD
     else:
@@ -151,7 +173,9 @@ def _enter(own: np.void, callee: int, lookup: Lookup, memory: Memory, block: Blo
         if is_mpi:
             own["mpi_depth"], own["mpi_state"] = own["depth"], lookup.callees[callee, 2]
             own["mpi_entry"], own["mpi_ticks"] = own["now"], own["ticks"]
-            if own["depth"] > 1 and lookup.callees[memory.stacks[top - 1], 0] == USER_FUNCTION:
+            if own["line"]:
+                _put(own, block, own["now"], own["ticks"], CALLER, FIRST_LINE + own["line"] - 1)
+            elif own["depth"] > 1 and lookup.callees[memory.stacks[top - 1], 0] == USER_FUNCTION:
                 _put(own, block, own["now"], own["ticks"], CALLER, lookup.callees[memory.stacks[top - 1], 1])
     _settle(own, lookup, memory, block)
 

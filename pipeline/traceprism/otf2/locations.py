@@ -14,8 +14,8 @@ from traceprism.otf2.decoder import CURSOR, LOOKAHEAD, PADDING, find, numbers, r
 
 MIN_WINDOW, MAX_WINDOW = 1 << 15, 1 << 20
 BUFFER_BYTES = 1 << 25  # for all windows of a task
-REGIONS, METRICS, COMMS, CONTEXTS, CLOCK = range(5)  # a location's tables
-_TABLE_OF_MAPPING = {3: REGIONS, 5: METRICS, 6: COMMS, 10: CONTEXTS}
+REGIONS, METRICS, COMMS, CONTEXTS, LINES, CLOCK, _TABLES = range(7)  # a location's tables
+_TABLE_OF_MAPPING = {3: REGIONS, 5: METRICS, 6: COMMS, 9: LINES, 10: CONTEXTS}
 _LAYOUTS = records.layouts(records.LOCAL_FIELDS)
 _NO_TABLE = np.empty((2, 0), np.int64)
 
@@ -25,7 +25,7 @@ class Files(NamedTuple):
     cursors: np.ndarray
     chunk: int
     layouts: np.ndarray
-    tables: np.ndarray  # where each location's five tables start in `keys` and `values`
+    tables: np.ndarray  # where each location's tables start in `keys` and `values`
     keys: np.ndarray  # local ids, or the times of clock offsets
     values: np.ndarray
 
@@ -48,7 +48,7 @@ class Locations:
         self.files = Files(data, cursors, archive.event_chunk, records.EVENT_LAYOUTS, starts, keys, values)
 
     def _local_tables(self, at: int, wanted: bool) -> list[np.ndarray]:
-        tables, path = [_NO_TABLE] * 5, Path(self._archive.location_file(self._ids[at], ".def"))
+        tables, path = [_NO_TABLE] * _TABLES, Path(self._archive.location_file(self._ids[at], ".def"))
         if not wanted:
             return tables
         if not path.is_file():
@@ -100,14 +100,14 @@ def file_sizes(archive: Archive, ids: np.ndarray) -> np.ndarray:
 @tight_kernel
 def resolve(files: Files, location: int, table: int, ids: np.ndarray, local: int) -> int:
     """The place among the global `ids` of what a location calls `local`, or -1."""
-    at = find(files.keys, files.tables[5 * location + table], files.tables[5 * location + table + 1], local)
+    at = find(files.keys, files.tables[_TABLES * location + table], files.tables[_TABLES * location + table + 1], local)
     return find(ids, 0, len(ids), files.values[at] if at >= 0 else local)
 
 
 @tight_kernel
 def corrected(files: Files, location: int, ticks: int) -> int:
     """A time with the location's clock offsets applied: linear between them, and beyond the first and the last."""
-    low, high = files.tables[5 * location + CLOCK], files.tables[5 * location + CLOCK + 1] - 1
+    low, high = files.tables[_TABLES * location + CLOCK], files.tables[_TABLES * location + CLOCK + 1] - 1
     if high < low:
         return ticks
     while high - low > 1:

@@ -53,7 +53,7 @@ class Spill:
         for run in zip(matcher[starts], earliest, starts + self._rows[side], rows, strict=True):
             self._runs.append((*run[:2], self._source, side, *run[2:]))
         with _path(self._folder, self._source, _SIDES[side]).open("ab" if self._rows[side] else "wb") as file:
-            file.write(ends.view(np.uint8))
+            file.write(ends.view(np.uint8).data)
         self._rows[side] += len(ends)
 
     def close(self) -> list[int]:
@@ -71,7 +71,7 @@ def match(job: tuple[int, list[int]], *, folder: Path, root: Path) -> tuple[list
         totals["receives_never_completed"] += int(np.count_nonzero(arrived[1]["time"] == PENDING))
         arrived[1] = _rows(arrived[1], arrived[1]["time"] >= 0)
         ends = [_join(pair) for pair in zip(waiting, arrived, strict=True)]
-        sent, received = _pair(*ends, complete_before)
+        sent, received = _pair(ends[0], ends[1], complete_before)
         messages = _messages(ends[0].take(sent), ends[1].take(received))
         writer.write(messages)
         totals["message_bytes"] += exact_sum(messages["size"].clip(min=0))

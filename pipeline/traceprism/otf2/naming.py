@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from traceprism.otf2 import originals, records, regions
-from traceprism.otf2.encoder import SELF, WORLD
+from traceprism.otf2.encoder import LINE_ATTRIBUTE, SELF, WORLD
 from traceprism.otf2.records import Paradigm, RegionRole
 from traceprism.otf2.regions import Region
 from traceprism.paraver.header import Header
@@ -135,6 +135,20 @@ def _group(group: int, members: np.ndarray, kind: int) -> tuple:
 def region_row(number: int, own: Region) -> tuple:
     lines, kind = (own.line, own.line), (max(own.role, 0), max(own.paradigm, 0))
     return records.REGION, number, own.name, "", 0, own.file, *lines, own.name, *kind, 0
+
+
+def line_rows(lines: Mapping[str, int]) -> Iterator[tuple]:
+    if lines:
+        yield (
+            records.ATTRIBUTE,
+            LINE_ATTRIBUTE,
+            "SOURCE_CODE_LOCATION",
+            records.LINE_REFERENCE,
+            "Where the call is made",
+        )
+    for label, number in lines.items():
+        found = re.fullmatch(r"(\d{1,9}) \(([^,]*).*\)", label)
+        yield records.SOURCE_LINE, number, *((found[2], int(found[1])) if found else (label, 0))
 
 
 def metric_rows(number: int, event: EventType, value_type: int, *, is_mark: bool) -> tuple[tuple, tuple]:

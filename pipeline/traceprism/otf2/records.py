@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 END_OF_CHUNK, END_OF_BUFFER, END_OF_FILE, CHUNK_HEADER, TIMESTAMP = 0, 1, 2, 3, 5
+ATTRIBUTES = 6  # a record that belongs to the event after it
 LITTLE_ENDIAN, BIG_ENDIAN = 0x42, 0x23
 HEADER_SIZE = 18  # its two marks, and the numbers of the chunk's first and last event
 MIN_CHUNK, MAX_CHUNK = 1 << 18, 1 << 24
@@ -41,7 +42,7 @@ PROBE, MRECV, IMRECV_REQUEST, IMRECV = range(89, 93)
 
 # A field is a letter. b: a byte. q: eight bytes. n: a count of bytes, then those bytes. o: such a number as the whole
 # record, which then has no length. s: text up to a zero. l: as many numbers as the field before says. v: as many
-# typed values. A capital is a field that older versions lack.
+# typed values. r: the rest. A capital is a field that older versions lack.
 EVENT_FIELDS = {
     BUFFER_FLUSH: "q",  # when it ends
     MEASUREMENT: "b",
@@ -65,7 +66,7 @@ CLOCK, STRING, NODE, PROCESS, LOCATION, REGION, GROUP, MEMBER, CLASS, INSTANCE, 
     *range(12, 16),
     *range(18, 23),
 )
-CONTEXT, INTER_COMM = 34, 43
+ATTRIBUTE, SOURCE_LINE, CONTEXT, INTER_COMM = 11, 33, 34, 43
 DEFINITION_FIELDS = {  # all but the clock start with their id
     CLOCK: "nnnN",  # ticks per second, global offset, length, date
     STRING: "ns",
@@ -78,7 +79,9 @@ DEFINITION_FIELDS = {  # all but the clock start with their id
     CLASS: "nblbB",  # of metrics: size, members, occurrence, recorder
     INSTANCE: "nnnbn",  # class, recorder, kind of scope, scope
     COMM: "nnnnN",  # name, group, parent, flags
-    CONTEXT: "nn",  # region
+    ATTRIBUTE: "nnbN",  # name, type, description
+    SOURCE_LINE: "nnn",  # file, line
+    CONTEXT: "nnnn",  # region, source line, parent
     INTER_COMM: "nnnn",  # name, its two groups
 }
 
@@ -95,11 +98,12 @@ def layouts(fields: dict[int, str]) -> np.ndarray:
     return table
 
 
-EVENT_LAYOUTS = layouts(EVENT_FIELDS | _UNREAD_WITHOUT_LENGTH)
+EVENT_LAYOUTS = layouts(EVENT_FIELDS | _UNREAD_WITHOUT_LENGTH | {ATTRIBUTES: "nr"})
 
 CPU_THREAD, GPU_STREAM, METRIC_ONLY = 1, 2, 3  # types of location
 COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6  # types of group
-UINT64, INT64, DOUBLE = 4, 8, 10
+UINT64, INT64, DOUBLE, LINE_REFERENCE = 4, 8, 10, 20  # types of value
+FIXED_SIZES = (0, 1, 2, 0, 0, 1, 2, 0, 0, 4, 8)  # by type; other values are compressed numbers
 SINCE_START, SINCE_LAST, ABSOLUTE_POINT, ABSOLUTE_NEXT = 0, 32, 17, 49  # modes of a metric
 STRICTLY_SYNCHRONOUS, SYNCHRONOUS, ASYNCHRONOUS = 0, 1, 2
 MEASUREMENT_OFF = 2

@@ -19,6 +19,7 @@ from traceprism.store.model import RUNNING, CallKind, EventType, Role
 MPI_IO, OPENMP, PTHREAD, ONE_SIDED, HOST_CALL, KERNEL = 50000005, 60000005, 61000000, 52000000, 63000000, 63100000
 SENT, RECEIVED, ROOT, CALLER = 50100001, 50100002, 50100005, extrae.CALLER_LINE + 1
 FIRST_COUNTER, FIRST_METRIC = 42001000, 95000000
+FIRST_LINE = 1 << 30  # of CALLER's values; lower ones are functions
 SYNCHRONISING, FORK_JOIN, IN_IO, IN_COLLECTIVE, UNTRACED, IN_OTHER = 5, 7, 12, 13, 14, 15  # states
 STANDING_IN = {FORK_JOIN: CallKind.THREADING, UNTRACED: CallKind.UNTRACED}  # states that have no event
 FLUSH_REGION, OFF_REGION = "TRACE BUFFER FLUSH", "MEASUREMENT OFF"
@@ -43,7 +44,7 @@ EVENT_TYPES = {
         EventType(RECEIVED, "Recv Size in MPI Global OP", 0),
         EventType(ROOT, "Root in MPI Global OP, counted from 1", 0),
         EventType(extrae.IO_SIZE, "I/O size", 0, Role.IO_BYTES),
-        EventType(CALLER, "Calling function", 0, Role.CALLER_LINE),
+        EventType(CALLER, "Caller", 0, Role.CALLER_LINE),
     )
 }
 

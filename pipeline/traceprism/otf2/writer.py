@@ -74,20 +74,20 @@ def _require_replaceable(path: Path) -> None:
 
 
 def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
-    # Paraver's physical send may lie after the sending call.
-    timeline = Timeline(stream, sends_at="physical_send_ns" if names.from_otf2 else "logical_send_ns")
+    if names.from_otf2:  # a caller that is only the enclosing function needs no record
+        timeline = Timeline(stream, sends_at="physical_send_ns", least_line=regions.FIRST_LINE)
+    else:  # Paraver's physical send may lie after the sending call
+        timeline = Timeline(stream)
     rank, definitions = naming.location_ranks(stream.threads["rank"], names.ranks), naming.Definitions()
     files = _EventFiles(members_of(anchor)[1] if anchor else None, rank)
     types, metrics = _metric_types(timeline, stream)
     totals = np.zeros((len(rank), np.count_nonzero(types[:, 0] == encoder.COUNTER)), np.int64)
-    comms, callees = np.array(sorted(names.communicators), np.int64), []
+    comms, callees = np.array(sorted(names.communicators), np.int64), list[tuple]()
     unknown = encoder.SELF if names.from_otf2 else encoder.WORLD
     for steps in timeline.steps():
         callees += map(_callee_row, timeline.callees[len(callees) :])
         table = np.array(callees, np.int64).reshape(-1, 3)
-        files.add(
-            steps, totals, encoder.Tables(records.EVENT_LAYOUTS, table, types, comms, unknown, naming.PROGRAM_NAME)
-        )
+        files.add(steps, totals, encoder.Tables(encoder.LAYOUTS, table, types, comms, unknown, naming.PROGRAM_NAME))
     size = files.close()
 
     definitions.rows.insert(
@@ -95,23 +95,28 @@ def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
     )
     definitions.add(*naming.system_rows(stream.threads, files.locations["events"], names), *metrics)
     definitions.add(*(naming.region_row(at, naming.region_of(own, names)) for at, own in enumerate(timeline.callees)))
+    definitions.add(*naming.line_rows(timeline.lines))
     content, chunk = _definitions_file(definitions.rows)
-    sizes = CHUNK, chunk, PLAIN_FILES, UNCOMPRESSED, len(rank), len(definitions.rows)
-    head = ANCHOR.pack(
-        records.CHUNK_HEADER, records.LITTLE_ENDIAN, MAGIC, _ANCHOR_FORMAT, TRACE_FORMAT, _VERSION, *sizes
-    )
-    about = PARTIAL + stream.salvaged if stream.salvaged else ""
-    head += "\0".join(["", CREATOR, about, ""]).encode(errors="replace")
-    head += bytes(4) + files.digest.digest() + bytes(8) + _ENDING  # no properties; its id; no snapshots or thumbnails
+    head = _anchor(chunk, len(rank), len(definitions.rows), stream.salvaged, files.digest.digest())
     if anchor:
         members_of(anchor)[0].write_bytes(content)
         anchor.write_bytes(head)
     return size + len(content) + len(head)
 
 
+def _anchor(chunk: int, locations: int, definitions: int, salvaged: str | None, identity: bytes) -> bytes:
+    sizes = CHUNK, chunk, PLAIN_FILES, UNCOMPRESSED, locations, definitions
+    head = ANCHOR.pack(
+        records.CHUNK_HEADER, records.LITTLE_ENDIAN, MAGIC, _ANCHOR_FORMAT, TRACE_FORMAT, _VERSION, *sizes
+    )
+    about = PARTIAL + salvaged if salvaged else ""
+    head += "\0".join(["", CREATOR, about, ""]).encode(errors="replace")
+    return head + bytes(4) + identity + bytes(8) + _ENDING  # no properties, and no snapshots or thumbnails
+
+
 def _metric_types(timeline: Timeline, stream: Stream) -> tuple[np.ndarray, list[tuple]]:
     """`encoder.Tables.types`, and the definitions of the metrics."""
-    table, rows, counters = np.zeros((len(timeline.types), 4), np.int64), [], 0
+    table, rows, counters = np.zeros((len(timeline.types), 4), np.int64), list[tuple](), 0
     for at, event in enumerate(timeline.types):
         if event.role in (Role.COUNTER, Role.METRIC):
             counts, number = event.role == Role.COUNTER, len(rows) // 2
@@ -170,7 +175,7 @@ class _EventFiles:
         starts, self._written = offsets(added), self.locations["size"].copy()
         for own in np.flatnonzero(added).tolist():
             with (folder / f"{own}.evt").open("ab") as file:
-                file.write(data[starts[own] : starts[own + 1]])
+                file.write(data.data[starts[own] : starts[own + 1]])
         for own, header, events in patches.tolist():
             with (folder / f"{own}.evt").open("r+b") as file:
                 file.seek(header + _LAST_EVENT)

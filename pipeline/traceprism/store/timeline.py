@@ -11,10 +11,11 @@ from traceprism.jit import rare_kernel
 from traceprism.store.model import CallKind, EventType, Role
 from traceprism.store.stream import Records, Stream
 
-# A step is a row of these. What the last four hold depends on its action.
-LANE, TIME, ACTION, WHAT, VALUE, TAG, MESSAGE = range(7)
+# A step is a row of these. What the last five hold depends on its action.
+LANE, TIME, ACTION, WHAT, VALUE, TAG, MESSAGE, LINE = range(8)
 BEGIN, ENTER, LEAVE, READING, SEND, POST, RECEIVE, END = range(8)
-# ENTER, LEAVE: the callee, and its event type. READING: the place of its type in `Timeline.types`, and the value.
+# ENTER, LEAVE: the callee and its event type; LINE is where it is called from, in `Timeline.lines`, or -1.
+# READING: the place of its type in `Timeline.types`, and the value.
 # SEND, POST, RECEIVE: the other thread, the size, the tag, and the message's number. BEGIN, END: of a thread's states.
 _STATE_TYPES = 1 << 32  # plus the state, for one that stands in for calls
 _ABSENT = (0, 2)  # the states idle and not created
@@ -33,8 +34,11 @@ class Callee:
 class Timeline:
     """A lane is a thread. With `mark_lanes`, each mark's values are calls on one more lane per thread."""
 
-    def __init__(self, stream: Stream, *, mark_lanes: bool = False, sends_at: str = "logical_send_ns") -> None:
+    def __init__(
+        self, stream: Stream, *, mark_lanes: bool = False, sends_at: str = "logical_send_ns", least_line: int = 1
+    ) -> None:
         self._stream, self._sends_at, self.threads = stream, sends_at, length(stream.threads)
+        self._least_line = least_line  # callers with lower values are left out
         role = Role.CALL if mark_lanes else Role.METRIC
         marks = {mark.type: EventType(mark.type, mark.label, 0, role) for mark in stream.marks}
         self._marks = {mark.type: mark for mark in stream.marks}
@@ -46,6 +50,7 @@ class Timeline:
         self._lanes = np.array([lanes.get(own.type, 0) for own in self.types], np.int64)
         self._standing_in = {_STATE_TYPES + own.state: own for own in stream.state_types if own.kind}
         self.callees: list[Callee] = []  # those met so far
+        self.lines: dict[str, int] = {}
         self._callee_of: dict[tuple[int, int], int] = {}
         self._tops = np.full(self.threads * (1 + len(marks) * mark_lanes), -1)
         self._open, self._last = np.empty((0, 3), np.int64), np.zeros(len(self._tops), np.int64)
@@ -83,7 +88,13 @@ class Timeline:
 
     def _groups(self, records: Records) -> tuple[list[np.ndarray], int]:
         """The steps, in the order that simultaneous ones take, and the number of messages."""
-        states, events, pairs, messages = records.states, records.events, records.pairs, records.messages
+        readings, calls = self._event_steps(records.events, records.pairs)
+        starts, exits, entries = self._state_steps(records.states)
+        early, late = self._message_steps(records.messages)
+        return [starts, early, readings, exits, calls, entries, late], length(records.messages)
+
+    def _event_steps(self, events: Columns, pairs: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """The readings of counters and metrics, which OTF2 wants first; and the rest."""
         thread, time = (np.repeat(events[name], events["pairs"]) for name in ("thread", "time_ns"))
         which = np.searchsorted(self._numbers, pairs["type"])
         role, value = self._roles[which], pairs["value"]
@@ -91,8 +102,20 @@ class Timeline:
         calls = np.flatnonzero((role == Role.CALL) | (role == Role.NESTED_CALL))
         steps[calls, ACTION], steps[calls, WHAT] = np.where(value[calls], ENTER, LEAVE), value[calls]
         steps[calls, VALUE], steps[calls, TAG] = pairs["type"][calls], role[calls] == Role.CALL
+        entries, lines = (
+            calls[value[calls] != 0],
+            np.flatnonzero((role == Role.CALLER_LINE) & (value >= self._least_line)),
+        )
+        if len(entries):  # of an entry's callers, the nearest comes first
+            owners = entries[(np.searchsorted(entries, lines) - 1).clip(min=0)]
+            own = (thread[lines] == thread[owners]) & (time[lines] == time[owners])
+            owners, nearest = np.unique(owners[own], return_index=True)
+            steps[owners, LINE] = (which[lines] << 32 | value[lines] & 0xFFFFFFFF)[own][nearest]
         first = (role == Role.COUNTER) | (role == Role.METRIC)
+        return steps[first], steps[~first]
 
+    def _state_steps(self, states: Columns) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each thread's states begin; then the exits and entries of those that stand in for calls."""
         channel = states["state"].astype(np.int64) + _STATE_TYPES
         standing = np.isin(channel, list(self._standing_in)) & (states["begin_ns"] < states["end_ns"])
         entries, exits = (
@@ -104,9 +127,7 @@ class Timeline:
         np.minimum.at(begins, states["thread"][alive], states["begin_ns"][alive])
         np.maximum.at(ends, states["thread"][alive], states["end_ns"][alive])
         active = np.flatnonzero(ends >= 0)
-        early, late = self._message_steps(messages)
-        starts = _steps(BEGIN, active, begins[active], 0, ends[active])
-        return [starts, early, steps[first], exits, steps[~first], entries, late], length(messages)
+        return _steps(BEGIN, active, begins[active], 0, ends[active]), exits, entries
 
     def _message_steps(self, messages: Columns) -> tuple[np.ndarray, np.ndarray]:
         """Those that precede the entries and exits of their time, and those that follow: each stays in its call."""
@@ -126,13 +147,21 @@ class Timeline:
         return early, np.concatenate([sends[~send_early], posts, receives[~receive_early]])
 
     def _named(self, steps: np.ndarray) -> np.ndarray:
-        """Replace each entry's value by its callee."""
+        """Replace each entry's value by its callee, and its caller by its line."""
         entries = np.flatnonzero(steps[:, ACTION] == ENTER)
         types, values = steps[entries, VALUE], steps[entries, WHAT]
         codes, first = factorize(factorize(values)[0].astype(np.int64) << 34 | types)
         callees = list(map(self._callee, types[first].tolist(), values[first].tolist()))
         steps[entries, WHAT] = np.array(callees, np.int64)[codes]
+        codes, first = factorize(callers := steps[entries, LINE])
+        steps[entries, LINE] = np.array(list(map(self._line, callers[first].tolist())), np.int64)[codes]
         return steps
+
+    def _line(self, caller: int) -> int:
+        if not caller:
+            return -1
+        event, value = self.types[caller >> 32], caller & 0xFFFFFFFF
+        return self.lines.setdefault(self._stream.labels.get((event.type, value), f"line {value}"), len(self.lines))
 
     def _callee(self, event_type: int, value: int) -> int:
         if (event_type, value) not in self._callee_of:
@@ -161,7 +190,7 @@ class Timeline:
 
 
 def _steps(action: int, lane: np.ndarray, time: np.ndarray, *fields: np.ndarray | int) -> np.ndarray:
-    steps = np.zeros((len(lane), MESSAGE + 1), np.int64)
+    steps = np.zeros((len(lane), LINE + 1), np.int64)
     for column, values in enumerate((lane, time, action, *fields)):
         steps[:, column] = values
     return steps
@@ -186,7 +215,7 @@ def _nest(steps: np.ndarray, tops: np.ndarray, last: np.ndarray, calls: np.ndarr
             if call >= 0 and calls[call, _TYPE] == steps[row, VALUE]:
                 calls[call, _TYPE] = 0
         while tops[lane] >= 0 and (action == END or not calls[tops[lane], _TYPE]):
-            for column in range(MESSAGE + 1):
+            for column in range(LINE + 1):
                 out[count, column] = steps[row, column]
             out[count, ACTION], out[count, WHAT] = LEAVE, calls[tops[lane], _CALLEE]
             tops[lane], count = calls[tops[lane], _BELOW], count + 1
@@ -198,7 +227,7 @@ def _nest(steps: np.ndarray, tops: np.ndarray, last: np.ndarray, calls: np.ndarr
             )
             tops[lane], used = used, used + 1
         if action != LEAVE:
-            for column in range(MESSAGE + 1):
+            for column in range(LINE + 1):
                 out[count, column] = steps[row, column]
             count += 1
     return count

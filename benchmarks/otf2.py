@@ -1,0 +1,76 @@
+"""Time `ingest` on a large OTF2 archive beside Pipit on one that it can hold, in one run.
+
+    python benchmarks/otf2.py FOLDER --pipit PYTHON [--events 50e6] [--pipit-events 2e6] [--runs 3]
+
+PYTHON is that of an environment with Pipit and otf2. The archives are made in FOLDER unless they are there: one
+synthetic program on 64 ranks, with its two counters or, as in most real archives, without. traceprism is timed as a
+whole process, and Pipit only within `Trace.from_otf2`, which uses all cores. Each one's fastest run counts.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from peers import TRACEPRISM, timed
+
+RANKS = 64
+FORMS = {"no counters": (12, ["--no-counters"]), "two counters": (24, [])}  # events per rank and iteration
+PIPIT = """
+import sys, time, pipit
+started = time.perf_counter()
+pipit.Trace.from_otf2(sys.argv[1])
+print(time.perf_counter() - started)
+"""
+
+
+def archive(folder: Path, events: float, form: str) -> Path:
+    per_iteration, options = FORMS[form]
+    anchor = folder / f"{events / 1e6:g}M-{form.replace(' ', '-')}" / "traces.otf2"
+    if not anchor.exists():
+        size = "--ranks", str(RANKS), "--iterations", str(int(events / RANKS / per_iteration) + 1)
+        subprocess.run([TRACEPRISM, "synth", "-o", anchor, *size, "--no-callers", *options], check=True)
+    return anchor
+
+
+def run(command: str, anchor: Path) -> tuple:
+    """Its timing, and the archive's number of events."""
+    timing = timed([TRACEPRISM, command, str(anchor), "-o", "result"], anchor.parent)
+    if timing.status:
+        sys.exit(f"{command} failed on {anchor}")
+    events = json.loads((anchor.parent / "result" / "store" / "manifest.json").read_text())["records"]["otf2"]
+    shutil.rmtree(anchor.parent / "result")
+    return timing, events
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--pipit", required=True)
+    parser.add_argument("--events", type=float, default=50e6)
+    parser.add_argument("--pipit-events", type=float, default=2e6)
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    print("| Archive | Job | Events | Wall | CPU | Peak memory | Events/s | To Pipit |\n" + "|---" * 8 + "|")
+    for form in FORMS:
+        small, large = (archive(options.folder.absolute(), n, form) for n in (options.pipit_events, options.events))
+        _, held = run("analyze", small)  # which also compiles the kernels
+        argv = [options.pipit, "-c", PIPIT, small.parent]
+        seconds = min(float(subprocess.check_output(argv, cwd=small.parent)) for _ in range(options.runs))
+        print(f"| {form} | Pipit | {held:,} | {seconds:.1f} s | | | {held / seconds:,.0f} | |")
+        for command in ("ingest", "analyze"):
+            runs = [run(command, large) for _ in range(options.runs)]
+            (best, events), peak = min(runs), max(timing.peak_mb for timing, _ in runs)
+            rate, costs = events / best.wall_s, f"{best.wall_s:.1f} s | {best.cpu_s:.1f} s | {peak:,.0f} MB"
+            print(
+                f"| {form} | {command} | {events:,} | {costs} | {rate:,.0f} | {rate * seconds / held:.0f}x |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

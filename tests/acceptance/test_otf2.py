@@ -1,0 +1,57 @@
+"""Real OTF2 archives, against otf2-print and their known loops."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+import archives
+import traceprism
+from acceptance.test_shared_traces import SHARED, tool
+from traceprism.store.model import Role
+from traceprism.store.store import Store
+
+ANCHORS = {path.parent.name: path for path in sorted(SHARED.glob("traces/*/otf2-*/*.otf2"))}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("results")
+    for name, anchor in ANCHORS.items():
+        traceprism.analyze(anchor.parent, folder / name)
+    assert len(ANCHORS) == 10
+    return folder
+
+
+@pytest.mark.parametrize("name", ANCHORS)
+def test_counts_and_times_agree_with_otf2_print(name, results):
+    archives.assert_agrees_with_otf2_print(ANCHORS[name], store := Store(results / name / "store"))
+    assert store.manifest.faults["messages_received_before_sent"] == 0
+
+
+@pytest.mark.parametrize("name", ANCHORS)
+def test_cuts_and_exports_are_accepted_and_an_export_is_the_same_run(name, results, tmp_path):
+    summary = json.loads((results / name / "summary.json").read_text())
+    traceprism.export(results / name, tmp_path / "again.otf2")
+    for anchor in [tmp_path / "again.otf2", *(results / name / cut["path"] for cut in summary["trimmed"])]:
+        assert archives.printed(anchor, "-Werror")
+    assert traceprism.analyze(tmp_path / "again.otf2", tmp_path / "result")["efficiency"] == summary["efficiency"]
+
+
+def test_the_known_loops_are_found(results):
+    cases = [anchor.parent for anchor in ANCHORS.values() if anchor.with_name("truth.json").exists()]
+    assert tool("score_structure.py", *cases, "--results", results)["found"] == len(cases) == 3
+
+
+def test_sensor_values_equal_otf2_print_s(results):
+
+    name = "otf2-mi300-gpu-metrics"
+    text = subprocess.run(["otf2-print", ANCHORS[name]], capture_output=True, text=True, check=True).stdout
+    shown = sorted(
+        (label, int(value)) for label, value in re.findall(r'(?m)^METRIC .*\("([^"]*)" <\d+>; UINT64; (\d+)\)', text)
+    )
+    store = Store(results / name / "store")
+    labels = {event.type: event.label for event in store.manifest.event_types if event.role == Role.METRIC}
+    found = sorted((labels[row[2]], row[3] % 2**64) for row in archives.pairs(store) if row[2] in labels)
+    assert found == shown and len(found) == 72_584
