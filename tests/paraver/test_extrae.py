@@ -1,6 +1,6 @@
 import pytest
 
-from traceprism.paraver.extrae import describe_events
+from traceprism.paraver.extrae import describe_events, value_labels
 from traceprism.paraver.pcf import parse_pcf
 
 
@@ -31,3 +31,15 @@ def test_values_apply_to_every_type_of_their_block():
     labels = parse_pcf(b"EVENT_TYPE\n0 1 one: a\n0\t-2 two\nPRECISION 2\nVALUES\n3 x (y)\nEVENT_TYPE\n0 4 four\n")
     assert labels.types == {1: "one: a", 2**32 - 2: "two", 4: "four"}
     assert labels.values == {1: {3: "x (y)"}, 2**32 - 2: {3: "x (y)"}}
+
+
+@pytest.mark.parametrize(("old", "new"), [("\n", "\r"), (" ", "\N{NO-BREAK SPACE}")])
+def test_labels_with_other_line_ends_and_blanks(old, new):
+    text = "STATES\n1 Running\nEVENT_TYPE\n0 1 one\nVALUES\n3 x\n"
+    assert parse_pcf(text.replace(old, new).encode()) == parse_pcf(text.encode())
+
+
+def test_source_lines_are_given_in_full_or_not_at_all():
+    labels = parse_pcf(b"EVENT_TYPE\n0 80000001 x\nVALUES\n1 0 (Unresolved)\n3 5 (a..z.c) [5 (abz.c)]\n4 7 (b.c) [x]")
+    (event,) = describe_events({80000001: 1}, labels)
+    assert value_labels(event, labels) == {3: "5 (abz.c)", 4: "7 (b.c) [x]"}

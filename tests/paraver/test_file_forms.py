@@ -36,7 +36,7 @@ class Run:
         (self.folder / name).write_bytes(text or self.text())
         for own, content in ({"t.pcf": self.pcf} if companions is None else companions).items():
             (self.folder / own).write_bytes(content)
-        summary = traceprism.analyze(self.folder / name, self.folder / "out")
+        summary = dict(traceprism.analyze(self.folder / name, self.folder / "out"))
         summary["trace"] |= dict.fromkeys(("name", "text_bytes", "other_records"))
         summary["trimmed"] = [(cut["begin_ns"], cut["end_ns"]) for cut in summary["trimmed"]]
         return summary

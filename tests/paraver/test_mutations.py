@@ -21,7 +21,7 @@ from traceprism.paraver.extrae import describe_events
 from traceprism.paraver.pcf import parse_pcf
 
 ROUNDS = int(os.environ.get("MUTATIONS", "1"))
-PIECES = [b"", *(bytes([byte]) for byte in b':-\n\r\0\xff#07(),= "[].'), b"9" * 25, b"9" * 5000]
+PIECES = [b"", *(bytes([byte]) for byte in b':-\n\r\0\xff#07(),= "[].'), b"9" * 25, b"9" * 5000, b"[" * 2000]
 NUMBERS = [0, 1, 2, -1, 12, 2**31 - 1, 2**31, 2**32 - 1, 2**53, 2**62, 2**63 - 1, 2**63, 2**64 - 1, -(2**63)]
 NUMBERS += [40000001, 40000003, 40000004, 40000011, 41999999, 50100004, prv.INS, prv.P2P, prv.COLLECTIVE, prv.FUNCTION]
 
@@ -62,6 +62,10 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clean")
     traceprism.synthesize(folder / "t.prv", ranks=2, iterations=8)
     prv.write(folder / "messy.prv", prv.messy_run(1, steps=12, faults=True))
+    rng = random.Random(0)
+    kinds = [(40000004, 1, 40000011, 4096), (40000004, 0), (7, 12), (8, 300), (9, 1000)]
+    extra = [prv.event(rng.randrange(2), time * 10**6, *kinds[time % 5]) for time in range(120)]
+    prv.write(folder / "t.prv", prv.read(folder / "t.prv") + extra)
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
@@ -80,6 +84,8 @@ def test_traces_through_ingest(files, tmp_path):
 
 def test_traces_and_companions_through_the_whole_analysis(files, tmp_path):
     outcomes = set()
+    settings = ["ingest.salvage=true", "signals.bins=512", "metrics.signals=[7, 'cycles']", "metrics.power=[8, 9]"]
+    settings += ["metrics.totals=9", f"metrics.modes={ROUNDS > 1}".lower()]
     for seed in range(10 * ROUNDS):
         rng = random.Random(seed)
         for name in ("t.prv", "t.pcf", "t.row"):
@@ -87,7 +93,7 @@ def test_traces_and_companions_through_the_whole_analysis(files, tmp_path):
                 mutated(files["messy.prv" if name == "t.prv" and seed % 3 == 0 else name], rng)
             )
         with read_or_refused(seed, tmp_path, outcomes):
-            traceprism.analyze(tmp_path / "t.prv", tmp_path / "out", load_settings(None, ["ingest.salvage=true"]))
+            traceprism.analyze(tmp_path / "t.prv", tmp_path / "out", load_settings(None, settings))
             traceprism.export(tmp_path / "out", tmp_path / "out" / "back.prv")
     assert "read" in outcomes
 

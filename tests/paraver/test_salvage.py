@@ -6,14 +6,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
-from traceprism.paraver.annotations import Annotations
+import zarr
 
 import prv
 import traceprism
-from traceprism.paraver.export import export_trace
-from traceprism.paraver.ingest import write_store
-from traceprism.paraver.source import MAX_RECORD_LINE, open_source
+from traceprism.paraver.source import MAX_RECORD_LINE
 from traceprism.store.store import Store
 
 SALVAGE = traceprism.load_settings(None, ["ingest.salvage=true"])
@@ -28,12 +27,12 @@ def salvage(parent, content, sizes=(7001, None)):
     for size in sizes:
         folder = Path(tempfile.mkdtemp(dir=parent))
         (folder / "t.prv").write_bytes(content)
-        (folder / "store").mkdir()
-        write_store(open_source(folder / "t.prv"), folder / "store", size, salvage=True)
-        store = Store(folder / "store")
+        settings = traceprism.Settings(ingest={"salvage": True, "shard_size": size})
+        traceprism.ingest(folder / "t.prv", folder / "out", settings)
+        store = Store(folder / "out" / "store")
         listed = {f"{table}/{part[0]}" for table, parts in store.manifest.parts.items() for part in parts}
         assert {str(path.relative_to(store.path)) for path in store.path.rglob("*.parquet")} == listed
-        export_trace(store, folder / "back.prv", Annotations())
+        traceprism.export(folder / "out", folder / "back.prv")
         found.append((replace(store.manifest, parts={}), prv.atoms(prv.read(folder / "back.prv"))))
     assert all(own == found[0] for own in found)
     return found[0]
@@ -101,3 +100,7 @@ def test_a_salvaged_run_has_the_loop_of_the_whole_and_its_outputs_say_so(example
     for number, path in enumerate([tmp_path / "back.prv", tmp_path / "out" / summary["trimmed"][0]["path"]]):
         assert traceprism.ingest(path, tmp_path / str(number))["salvaged"] == summary["trace"]["salvaged"]
     assert "the gzip stream is cut off" in summary["trace"]["salvaged"]
+    marks = [pq.read_schema(tmp_path / "out/iterations.parquet").metadata[b"salvaged"].decode()]
+    assert [*marks, zarr.open_group(tmp_path / "out/signals.zarr").attrs["salvaged"]] == [
+        summary["trace"]["salvaged"]
+    ] * 2

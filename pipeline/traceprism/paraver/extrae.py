@@ -34,6 +34,7 @@ _CALLS = {
     # CUDA host and device; OpenCL host and device
     **dict.fromkeys((63000000, 63000001, 63100000, 64000000, 64100000), CallKind.ACCELERATOR),
 }
+_UNKNOWN_LINES = ("0 (Unresolved)", "0 (_NOT_Found)")
 _FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)
 
 MPI_CALLS = {
@@ -88,10 +89,25 @@ def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType
     return described
 
 
+def value_labels(event: EventType, labels: Labels) -> dict[int, str]:
+    """Extrae writes a long name as `sho..ed [in full]`, and gives a source line that it does not know a label too."""
+    found = labels.values.get(event.type, MPI_CALLS.get(event.type, {}))
+    if event.role in (Role.CALLER, Role.CALLER_LINE) or event.kind == CallKind.FUNCTION:
+        found = {value: _in_full(label) for value, label in found.items()}
+    if event.role == Role.CALLER_LINE:
+        found = {value: label for value, label in found.items() if label not in _UNKNOWN_LINES}
+    return found
+
+
+def _in_full(label: str) -> str:
+    short, _, full = label.partition(" [")
+    return full[:-1] if ".." in short and full.endswith("]") else label
+
+
 def send_calls(labels: Labels) -> list[int]:
-    """The values of MPI_P2P that send one message each."""
+    """The values of MPI_P2P that send a message. MPI_Sendrecv is left out: at a domain's edge it often sends none."""
     names = MPI_CALLS[MPI_P2P] | labels.values.get(MPI_P2P, {})
-    return [value for value, name in names.items() if re.fullmatch(r"MPI_I?[BRS]?send(recv(_replace)?)?", name, re.I)]
+    return [value for value, name in names.items() if re.fullmatch(r"MPI_I?[BRS]?send", name, re.I)]
 
 
 def _role(event_type: int) -> tuple[Role, int]:

@@ -23,6 +23,7 @@ from traceprism.paraver.source import Source, skip_line
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, thread_count, worker_threads
 from traceprism.runtime.workspace import write_json
 from traceprism.store import manifest
+from traceprism.store.model import EventType
 from traceprism.store.store import LABELS, MESSAGES, OTHER, PAIRS, RECORD_LAYOUTS, STATES, THREADS
 from traceprism.store.tables import TableWriter
 
@@ -121,14 +122,13 @@ def _ingest_stream(
 
 def _finish(source: Source, header: Header, root: Path, shards: Shards) -> None:
     labels = parse_pcf(keep_originals(source, header, root).get(".pcf", b""))
-    counts = dict(shards.event_types)
+    event_types, states = extrae.describe_events(dict(shards.event_types), labels), shards.files(STATES)
     threads = header.threads()
-    for layout, columns in ((THREADS, threads), (LABELS, _label_rows(labels, counts))):
+    for layout, columns in ((THREADS, threads), (LABELS, _label_rows(labels, event_types))):
         writer = TableWriter(root, layout, "000000")
         writer.write(columns)
         shards.parts[layout.name] = writer.close()
 
-    event_types, states = extrae.describe_events(counts, labels), shards.files(STATES)
     named = {"states": STATES, "events": PAIRS, "messages": MESSAGES, "other": OTHER}
     contents = manifest.Manifest(
         format="prv",
@@ -160,7 +160,7 @@ def _faults(header: Header, shards: Shards, labels: Labels) -> dict[str, int]:
     }
 
 
-def _label_rows(labels: Labels, used_types: Iterable[int]) -> Columns:
-    known = extrae.MPI_CALLS | labels.values
-    rows = [(key, value, text.encode()) for key in sorted(used_types) for value, text in known.get(key, {}).items()]
+def _label_rows(labels: Labels, events: Iterable[EventType]) -> Columns:
+    named = {event.type: extrae.value_labels(event, labels) for event in events}
+    rows = [(key, value, text.encode()) for key, own in named.items() for value, text in own.items()]
     return {name: np.array([row[at] for row in rows], dtype) for at, (name, dtype) in enumerate(LABELS.columns.items())}

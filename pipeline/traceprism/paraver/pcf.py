@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-_NUMBERED = re.compile(r"(-?\d{1,20})(?:\s+(.*))?", re.ASCII)
-_TYPE = re.compile(r"-?\d+\s+(-?\d{1,20})(?:\s+(.*))?", re.ASCII)
+_NUMBERED = re.compile(r"(-?[0-9]{1,20})(?:\s+(.*))?")
+_TYPE = re.compile(r"-?[0-9]+\s+(-?[0-9]{1,20})(?:\s+(.*))?")
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ def parse_pcf(content: bytes) -> Labels:
     """Labels are a courtesy: what cannot be read is left out, and the last definition wins."""
     labels, section = Labels(), ""
     block: list[int] = []
-    for line in map(str.strip, content.decode("utf-8-sig", "replace").split("\n")):
+    for line in map(str.strip, re.split(r"[\r\n]", content.decode("utf-8-sig", "replace"))):
         if re.fullmatch(r"[A-Za-z_]+", line):
             section = line.upper()
             if section != "VALUES":
