@@ -67,7 +67,8 @@ def test_a_long_loop_keeps_its_outliers(tmp_path, monkeypatch):
     assert (low.min(), high.max()) == pytest.approx((times.min(), times.max()))
     marked = array(page.trace("iterations", "Perturbed")["x"]).astype(int) - 1
     assert times.argmax() in marked
-    assert table["perturbed"].to_numpy()[marked].all()
+    assert marked.tolist() == np.flatnonzero(table["perturbed"].to_numpy()).tolist()
+    assert set(page.trace("iterations", "Perturbed")["text"]) == {"unexplained"}
 
 
 def test_one_odd_rank_among_many_stays_visible(tmp_path, monkeypatch):

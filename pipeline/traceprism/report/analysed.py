@@ -5,14 +5,15 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import zarr
 
 from traceprism.api.layout import BURSTS, SIGNALS, STORE
-from traceprism.arrays import Columns
 from traceprism.bursts.activity import Activity
 from traceprism.report.parts import Fields
 from traceprism.report.plots import TimeUnit
-from traceprism.store.model import EVERYTHING, Window
+from traceprism.store.model import Window
 from traceprism.store.store import Store
 from traceprism.structure import iterations
 
@@ -92,10 +93,17 @@ class Analysed:
     def signal(self, name: str) -> zarr.Array:
         return zarr.open_array(self.folder / SIGNALS / name, mode="r", zarr_format=3)
 
-    def iterations(self, loop: Fields, names: list[str], window: Window = EVERYTHING) -> Columns:
-        return iterations.read_iterations(self.folder / iterations.FILE, names, region=loop["id"], window=window)
+    def iterations(self, loop: Fields, names: list[str]) -> pa.Table:
+        """In Arrow, where a million causes of perturbation stay codes."""
+        file = pq.ParquetFile(pa.OSFile(str(self.folder / iterations.FILE)), read_dictionary=["perturbation"])
+        column, groups = file.schema_arrow.get_field_index("region"), range(file.num_row_groups)
+        own = [at for at in groups if file.metadata.row_group(at).column(column).statistics.min == loop["id"]]
+        return file.read_row_groups(own, names, use_threads=False)
 
     def boundaries(self, begin: int, end: int) -> np.ndarray:
         """Where the main loop's iterations begin and end within a short stretch."""
-        edges = np.union1d(*self.iterations(self.loops[0], ["begin_ns", "end_ns"], Window(begin, end)).values())
+        within = {"region": self.loops[0]["id"], "window": Window(begin, end)}
+        edges = np.union1d(
+            *iterations.read_iterations(self.folder / iterations.FILE, ["begin_ns", "end_ns"], **within).values()
+        )
         return edges[(edges >= begin) & (edges <= end)]

@@ -26,6 +26,7 @@ from traceprism.report.parts import (
     spelled,
     words,
 )
+from traceprism.report.reducing import block_size
 from traceprism.store.model import Window
 
 _LISTED, _POINTS = 64, 500  # clusters in the table; bursts of each colour in the scatter
@@ -113,35 +114,34 @@ def _scatter(run: Analysed) -> Figure:
     else:
         names = sorted(features[:2], key=lambda name: name != "ipc")
     (x, x_axis), (y, y_axis) = (_dimension(run, name, examples[name]) for name in names)
-    traces = []
-    for cluster, name, rows in _groups(examples["label"]):
-        rows = rows[np.lexsort((examples["thread"][rows], examples["begin_ns"][rows]))]
-        rows = rows[:: -(-len(rows) // _POINTS)]
-        own = 0 < cluster < _OTHERS
-        marker = {
-            "color": colour(cluster),
-            "size": (7 if len(rows) > 30 else 10) if own else 4,
-            "opacity": 0.75 if own else 0.5,
-        }
-        marker["symbol"] = plots.SYMBOLS[cluster - 1] if own else "circle"
-        details = np.column_stack([examples["label"][rows] - NOISE, run.rank[examples["thread"][rows]]])
-        hover = (
-            "Cluster %{customdata[0]}" if cluster else "Noise"
-        ) + ", rank %{customdata[1]}<br>%{text}<extra></extra>"
-        text = [duration(own) for own in examples["duration"][rows].tolist()]
-        style: Spec = {
-            "mode": "markers",
-            "marker": marker,
-            "customdata": plots.typed(details, "i4"),
-            "zorder": int(own),
-        }
-        traces.append(plots.line(name, plots.typed(x[rows]), plots.typed(y[rows]), "", hover, text=text, **style))
-        del traces[-1]["line"]
+    points = examples | {"x": x, "y": y, "rank": run.rank[examples["thread"]]}
+    points = take(points, np.lexsort((points["thread"], points["begin_ns"])))
+    traces = [
+        _cloud(cluster, name, take(points, rows[:: block_size(len(rows), _POINTS)]))
+        for cluster, name, rows in _groups(points["label"])
+    ]
     caption = (
         "Each mark is a burst, from a sample of each cluster, so the number of marks does not show a cluster's weight. "
         "A tight cloud is one kind of computation; a stretched one varies by rank or over time."
     )
     return Figure("clusters", "Bursts by cluster", caption, {"": plots.plot(traces, x_axis, y_axis, 420)})
+
+
+def _cloud(cluster: int, name: str, points: Columns) -> Spec:
+    own = _UNCLUSTERED < cluster < _OTHERS
+    marker: Spec = {"size": 4, "opacity": 0.5}
+    if own:
+        marker = {"size": 7 if length(points) > 30 else 10, "opacity": 0.75, "symbol": plots.SYMBOLS[cluster - 1]}
+    hover = f"{_hover_name(cluster)}, rank %{{customdata[1]}}<br>%{{text}}<extra></extra>"
+    return plots.marks(name, plots.typed(points["x"]), plots.typed(points["y"]), colour(cluster), hover, **marker) | {
+        "customdata": plots.typed(np.column_stack([points["label"] - NOISE, points["rank"]]), "i4"),
+        "text": [duration(ns) for ns in points["duration"].tolist()],
+        "zorder": int(own),
+    }
+
+
+def _hover_name(cluster: int) -> str:
+    return "Cluster %{customdata[0]}" if cluster else "Noise"
 
 
 def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray, Spec]:
@@ -156,9 +156,8 @@ def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray
     title = f"{plots.label(words(name))} per burst"
     if len(positive) < len(values) or positive.max() < 10 * positive.min():
         return values, plots.axis(title)
-    return values, plots.axis(
-        title, type="log", tickvals=plots.decades(positive.min(), positive.max(), str)["tickvals"], tickformat="~s"
-    )
+    ticks = plots.decades(positive.min(), positive.max(), str)["tickvals"]
+    return values, plots.axis(title, type="log", tickvals=ticks, tickformat="~s")
 
 
 def _window(run: Analysed) -> list[Block]:
@@ -191,7 +190,6 @@ def _window(run: Analysed) -> list[Block]:
 
 
 def _bars(cluster: int, name: str, bursts: Columns, unit: plots.TimeUnit) -> Spec:
-    title = "Cluster %{customdata[0]}" if cluster else "Noise"
     lengths = (bursts["end_ns"] - bursts["begin_ns"]) / unit.ns
     return {
         "type": "bar",
@@ -204,7 +202,7 @@ def _bars(cluster: int, name: str, bursts: Columns, unit: plots.TimeUnit) -> Spe
         # Plotly widens an opaque bar to a whole pixel, which would let short bursts hide long ones.
         "marker": {"color": colour(cluster), "line": {"width": 0}, "opacity": 0.99},
         "customdata": plots.typed(np.column_stack([bursts["label"] - NOISE, lengths])),
-        "hovertemplate": f"{title}: %{{customdata[1]:.3~g}} {unit.name}<extra></extra>",
+        "hovertemplate": f"{_hover_name(cluster)}: %{{customdata[1]:.3~g}} {unit.name}<extra></extra>",
     }
 
 

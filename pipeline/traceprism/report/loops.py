@@ -12,6 +12,7 @@ from traceprism.report.parts import (
     Cell,
     Fields,
     Figure,
+    Row,
     Spec,
     Table,
     counted,
@@ -20,7 +21,7 @@ from traceprism.report.parts import (
     share_cell,
     words,
 )
-from traceprism.report.reducing import block_argmax, block_means, block_size
+from traceprism.report.reducing import block_means, block_size
 
 _POINTS, _OUTLIERS, _VIEWS = 2000, 200, 6
 _CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "unexplained"}
@@ -45,7 +46,7 @@ def loops(run: Analysed) -> list[Block]:
     return [table, Figure("iterations", "Iteration times", caption, views)]
 
 
-def _row(run: Analysed, loop: Fields) -> list[Cell | str]:
+def _row(run: Analysed, loop: Fields) -> Row:
     perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
     remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
     if loop["drifts"]:
@@ -69,24 +70,17 @@ def _row(run: Analysed, loop: Fields) -> list[Cell | str]:
 
 
 def _iterations(run: Analysed, loop: Fields) -> Spec:
-    rows = run.iterations(loop, ["runtime_ns", "parallel_efficiency", "perturbed"])
+    rows = run.iterations(loop, ["runtime_ns", "parallel_efficiency", "perturbed", "perturbation"])
     unit, count = plots.TimeUnit.fitting(loop["median_period_ns"]), loop["iterations"]
-    times = rows["runtime_ns"] / unit.ns
+    times, efficiencies = rows["runtime_ns"].to_numpy() / unit.ns, 100 * rows["parallel_efficiency"].to_numpy()
     hover = f"iteration %{{x:,}}: %{{y:.4~g}} {unit.name}"
-    traces = [
-        *_series("Time", times, plots.BLUE, hover),
-        *_series(
-            "Efficiency", 100 * rows["parallel_efficiency"], plots.GREEN, "iteration %{x:,}: %{y:.1f}%", yaxis="y2"
-        ),
-    ]
-    if rows["perturbed"].any():
-        worst = block_argmax(np.where(rows["perturbed"], times, np.nan), block_size(count, _POINTS))
-        worst = worst[rows["perturbed"][worst]]
-        worst = np.sort(worst[np.argsort(-times[worst], kind="stable")[:_OUTLIERS]])
-        causes = [_CAUSES[cause] for cause in run.iterations(loop, ["perturbation"])["perturbation"][worst]]
-        style: Spec = {"mode": "markers", "marker": plots.OUTLIER, "text": causes}
+    traces = _series("Time", times, plots.BLUE, hover)
+    traces += _series("Efficiency", efficiencies, plots.GREEN, "iteration %{x:,}: %{y:.1f}%", yaxis="y2")
+    if len(perturbed := np.flatnonzero(rows["perturbed"].to_numpy())):
+        worst = np.sort(perturbed[np.argsort(-times[perturbed], kind="stable")[:_OUTLIERS]])
         x, y = plots.typed(worst + 1, "f8"), plots.typed(times[worst])
-        traces.append(plots.line("Perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **style))
+        traces.append(plots.marks("Perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **plots.OUTLIER))
+        traces[-1]["text"] = [_CAUSES[rows["perturbation"][at].as_py()] for at in worst.tolist()]
     shapes = [
         {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "fillcolor": plots.PALE}
         | {"x0": cut["first_iteration"] - 0.5, "x1": cut["first_iteration"] + cut["iterations"] - 0.5}
@@ -105,11 +99,8 @@ def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: A
     hover += "<extra></extra>"
     if len(values) <= _POINTS:
         style: Spec = {"mode": "lines+markers" if len(values) <= 150 else "lines", "width": 1.2}
-        return [
-            plots.line(
-                name, plots.typed(range(1, len(values) + 1)), plots.typed(values), colour, hover, **style | options
-            )
-        ]
+        x = plots.typed(range(1, len(values) + 1))
+        return [plots.line(name, x, plots.typed(values), colour, hover, **style | options)]
     size = block_size(len(values), _POINTS // 4)
     starts = np.arange(0, len(values), size)
     x = plots.typed(np.minimum(starts + (size + 1) // 2, len(values)), "f8")
