@@ -47,3 +47,8 @@ def format_duration(ns: float) -> str:
 
 def format_size(size: float) -> str:
     return _format(size, ("B", "kB", "MB", "GB", "TB"))
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 rank`, `1,024 ranks`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

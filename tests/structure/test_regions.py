@@ -85,3 +85,18 @@ def test_a_loop_that_varies_more_is_sampled_more_often():
     assert 4096 / calm["every_iterations"] == pytest.approx((1.96 * 2) ** 2, rel=0.1)
     assert 4096 / wild["every_iterations"] == pytest.approx((1.96 * 6) ** 2, rel=0.1)
     assert max(calm["error"], wild["error"]) < 0.01
+
+
+def test_a_loop_longer_than_a_batch_gives_the_same_table_and_a_true_cut(tmp_path, monkeypatch):
+    traceprism.synthesize(tmp_path / "t.prv", ranks=3, iterations=400, inner=5, drift=0.3)
+    whole = traceprism.analyze(tmp_path / "t.prv", tmp_path / "whole")
+    monkeypatch.setattr("traceprism.efficiency.measure.BATCH_ROWS", 150)
+    monkeypatch.setattr("traceprism.structure.iterations._GROUP_ROWS", 64)
+    monkeypatch.setattr("traceprism.cuts.cutter._SEARCHED", 100)
+    batched = traceprism.analyze(tmp_path / "t.prv", tmp_path / "batched")
+    assert [own["efficiency"] for own in batched["regions"]] == [own["efficiency"] for own in whole["regions"]]
+    rows, expected = (pq.read_table(tmp_path / name / "iterations.parquet") for name in ("batched", "whole"))
+    assert rows.equals(expected)
+    cut = batched["trimmed"][0]
+    assert 150 < cut["first_iteration"] <= 250
+    assert rows["begin_ns"][cut["first_iteration"] - 1].as_py() == cut["begin_ns"]

@@ -7,7 +7,7 @@ from typing import Any
 
 from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
-from traceprism.api.result import FORMAT_VERSION, Result  # noqa: F401
+from traceprism.api.result import Result
 from traceprism.api.sources import open_trace, store_stage
 from traceprism.errors import InputError
 from traceprism.runtime.placement import collective

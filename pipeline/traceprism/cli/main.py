@@ -1,6 +1,7 @@
 """The process around the commands: start-up costs, launchers, signals and exit statuses."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ class _WithoutPandas:
 def main() -> None:
     sys.meta_path.insert(0, _WithoutPandas)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads already use every core
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the locale
     gc.set_threshold(200_000, 50, 100)  # imports make many lasting objects, and few cycles
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api.layout import REPORT
-from traceprism.units import format_duration, format_size
+from traceprism.units import counted, format_duration, format_size
 
 _ROWS, _FINDINGS = 8, 3
 
@@ -30,9 +30,9 @@ def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
 def trace_lines(trace: dict[str, Any]) -> list[str]:
     runtime = "no states" if trace["begin_ns"] is None else format_duration(trace["end_ns"] - trace["begin_ns"])
     lines = [
-        f"{printable(trace['name'])}: {trace['ranks']:,} ranks, {trace['threads']:,} threads, {runtime}, "
-        f"{format_size(trace['text_bytes'])} of text",
-        "  " + ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items()),
+        f"{printable(trace['name'])}: {counted(trace['ranks'], 'rank')}, {counted(trace['threads'], 'thread')}, "
+        f"{runtime}, {format_size(trace['text_bytes'])} of text",
+        "  " + ", ".join(counted(count, kind[:-1]) for kind, count in trace["records"].items()),
         f"  counters: {', '.join(trace['counters']) or 'none'}",
     ]
     if trace["salvaged"]:
@@ -40,7 +40,7 @@ def trace_lines(trace: dict[str, Any]) -> list[str]:
     counts = {name: count for name, count in trace.get("set_aside", {}).items() if count and not name.endswith("_ns")}
     if counts:
         lines.append(
-            "  set aside: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+            "  set aside: " + ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items())
         )
     return lines
 
@@ -63,7 +63,7 @@ def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
 def _finding_lines(findings: list[dict[str, Any]]) -> list[str]:
     lines = ["Findings" if findings else "No finding: nothing costs 2% of the run"]
     for number, finding in enumerate(findings[:_FINDINGS], 1):
-        cost = f"{format_duration(finding['cost_ns'])}, {finding['share']:.0%} of the run"
+        cost = format_duration(finding["cost_ns"]) + f", {finding['share']:.0%} of the run" * bool(finding["region"])
         lines.append(printable(f"  {number}. {finding['title']} ({cost})"))
         lines += textwrap.wrap(printable(finding["evidence"]), 115, initial_indent=" " * 5, subsequent_indent=" " * 5)
     return lines
@@ -142,7 +142,7 @@ def cut_line(cut: dict[str, Any]) -> str:
     line = f"{printable(cut['path'])}: {format_size(cut['bytes'])}, "
     if "iterations" not in cut:
         return line + f"from {format_duration(cut['begin_ns'])} to {format_duration(cut['end_ns'])}"
-    iterations = f"{cut['iterations']} iteration{'s' * (cut['iterations'] > 1)} of loop {cut['region']}"
+    iterations = f"{counted(cut['iterations'], 'iteration')} of loop {cut['region']}"
     points = 100 * abs(cut["error"]["parallel_efficiency"])
     return f"{line}{iterations}, {cut['reduction']:,.0f}x smaller, efficiency off by {points:.2f} points"
 

@@ -23,6 +23,7 @@ from traceprism.structure.iterations import read_iterations
 from traceprism.units import format_size
 
 MINOR_SHARE = 0.05  # of all loops' time: a smaller loop gets a cut only if one matches it
+_SEARCHED = 1 << 16  # iterations in the middle of a loop, among which its representatives are sought
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,9 @@ class Cutter:
             for other in self.regions
         )
         assert self.iterations_file
-        rows = read_iterations(self.iterations_file, COLUMNS, region=region["id"])
+        searched = max(_SEARCHED, 2 * (count or 0))
+        first = max(region["iterations"] - searched, 0) // 2
+        rows = read_iterations(self.iterations_file, COLUMNS, region=region["id"], rows=slice(first, first + searched))
         return representative(self.activity, region, rows, count=count, tolerance=tolerance, nested=nested)
 
     def fit(

@@ -19,10 +19,12 @@ COLUMNS = [
     "useful_instructions",
     "useful_cycles",
     "perturbed",
+    "iteration",
 ]
 MAX_SHARE = 0.2  # of a loop's time, once it has enough iterations to choose from
 _FEW = 8
 _FACTORS = ("parallel_efficiency", "load_balance", "communication_efficiency")
+_TOTALS = ("runtime_ns", "useful_total_ns", "useful_instructions", "useful_cycles")
 _MEASURED = 6  # candidates of each length that are measured exactly
 
 
@@ -55,9 +57,14 @@ def representative(
     """
     tried: list[Excerpt] = []
     threads = len(activity.active_threads)
+    sums = {name: np.r_[0, np.nan_to_num(rows[name].astype(float)).cumsum()] for name in COLUMNS[2:-1]}
+    whole = {name: region["efficiency"][name] or 0 for name in _TOTALS} | {"iterations": region["iterations"]}
+    whole["useful_max_ns"] = sums["useful_max_ns"][-1] / sums["runtime_ns"][-1] * whole["runtime_ns"]  # per iteration
     for tier, (counts, clean) in enumerate(_tiers(length(rows), count, nested)):
         firsts = [
-            (first, size) for size in counts for first in _shortlist(rows, size, clean, threads, limited=count is None)
+            (first, size)
+            for size in counts
+            for first in _shortlist(sums, whole, size, clean, threads, limited=count is None)
         ]
         tried += _measure(activity, region, rows, firsts)
         if matching := [excerpt for excerpt in tried if excerpt.misfit <= tolerance]:
@@ -85,24 +92,25 @@ def _tiers(total: int, count: int | None, nested: bool) -> Iterator[tuple[list[i
     yield from ((few, True), (short, True), (few + short, False), (many[len(short) :], False))
 
 
-def _shortlist(rows: Columns, size: int, clean: bool, threads: int, *, limited: bool) -> list[int]:
-    """First iterations of the windows that look best by per-iteration totals."""
-    sums = {name: np.r_[0, np.nan_to_num(rows[name].astype(float)).cumsum()] for name in COLUMNS[2:]}
+def _shortlist(
+    sums: Columns, whole: dict[str, float], size: int, clean: bool, threads: int, *, limited: bool
+) -> list[int]:
+    """First iterations of the windows that look best by the running `sums` of per-iteration totals."""
     window = {name: total[size:] - total[:-size] for name, total in sums.items()}
 
     def gap(top: str, bottom: str, *, relative: bool = False) -> np.ndarray:
-        whole = sums[top][-1] / (sums[bottom][-1] or 1)
-        return (window[top] / window[bottom].clip(min=1) - whole) / (whole or 1 if relative else 1)
+        usual = whole[top] / (whole[bottom] or 1)
+        return (window[top] / window[bottom].clip(min=1) - usual) / (usual or 1 if relative else 1)
 
     error = {
         "parallel_efficiency": gap("useful_total_ns", "runtime_ns") / threads,
         "communication_efficiency": gap("useful_max_ns", "runtime_ns"),
         "ipc": gap("useful_instructions", "useful_cycles", relative=True),
-        "period": window["runtime_ns"] / size / rows["runtime_ns"].mean() - 1,
+        "period": window["runtime_ns"] / size / (whole["runtime_ns"] / whole["iterations"]) - 1,
     }
     allowed = (window["perturbed"] == 0) | (not clean)
-    if limited and length(rows) >= 20:
-        allowed &= window["runtime_ns"] <= MAX_SHARE * sums["runtime_ns"][-1]
+    if limited and whole["iterations"] >= 20:
+        allowed &= window["runtime_ns"] <= MAX_SHARE * whole["runtime_ns"]
     firsts = np.flatnonzero(allowed)
     overall = firsts[np.argsort(_misfit(error)[firsts], kind="stable")[: _MEASURED - 1]]
     closest = firsts[np.argsort(np.abs(error["parallel_efficiency"][firsts]), kind="stable")[:1]]
@@ -120,8 +128,15 @@ def _measure(
         own = measured.usage.efficiency()
         error = {name: None if None in (own[name], whole[name]) else own[name] - whole[name] for name in _FACTORS}
         error["ipc"] = own["ipc"] / whole["ipc"] - 1 if own["ipc"] and whole["ipc"] else None
-        error["period"] = float((end - begin) / size / rows["runtime_ns"].mean() - 1)
+        error["period"] = float((end - begin) / size / (whole["runtime_ns"] / region["iterations"]) - 1)
         excerpts.append(
-            Excerpt(first, size, int(begin), int(end), int(rows["perturbed"][first : first + size].sum()), error)
+            Excerpt(
+                int(rows["iteration"][first]) - 1,
+                size,
+                int(begin),
+                int(end),
+                int(rows["perturbed"][first : first + size].sum()),
+                error,
+            )
         )
     return excerpts

@@ -71,6 +71,15 @@ class Usage:
     instructions: int | None
     cycles: int | None
 
+    def __add__(self, other: "Usage") -> "Usage":
+        instructions, cycles = (
+            (self.instructions or 0) + (other.instructions or 0),
+            (self.cycles or 0) + (other.cycles or 0),
+        )
+        return Usage(
+            self.runtime_ns + other.runtime_ns, self.useful_ns + other.useful_ns, instructions or None, cycles or None
+        )
+
     def efficiency(self) -> dict[str, Any]:
         """The summary's `efficiency` object."""
         totals = {

@@ -1,8 +1,10 @@
 """Useful time, counters and call time in any stretches of the run, such as a loop's iterations."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import groupby, pairwise
+from operator import attrgetter, itemgetter
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from dask.delayed import Delayed
@@ -15,6 +17,9 @@ from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree,
 from traceprism.store.model import IO_KINDS, MPI_KINDS, CallKind, Window, kind_mask
 from traceprism.store.tables import Table
 
+T = TypeVar("T")
+
+BATCH_ROWS = 1 << 18  # measured stretches that the client holds at once
 MAX_CELLS = 1 << 21  # stretches x threads in one task
 _TASK_ROWS = 1 << 20
 _COUNTERS = ("instructions", "cycles")
@@ -65,19 +70,41 @@ def measure(
             _Piece(number, starts[at : at + step], ends[at : at + step], columns) for at in range(0, len(edges), step)
         ]
     pieces.sort(key=lambda piece: piece.starts[0])
-    graph = [_bundle_graph(activity, bundle, calls) for bundle in _bundles(pieces)]
+    graph = [_bundle_graph(activity, bundle, calls) for bundle in _batches(pieces, attrgetter("cells"), MAX_CELLS)]
     found = compute(label, reduce_tree(_collect, graph, fan_in=32)) if graph else {}
     return [_assemble(found[number], activity.active_threads, number in pooled) for number in range(len(series))]
 
 
-def _bundles(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
-    bundle: list[_Piece] = []
-    for piece in pieces:
-        if bundle and sum(own.cells for own in [*bundle, piece]) > MAX_CELLS:
-            yield bundle
-            bundle = []
-        bundle.append(piece)
-    yield from filter(None, [bundle])
+def measure_in_batches(
+    activity: Activity, series: Sequence[np.ndarray], label: str, *, pooled: Collection[int] = ()
+) -> Iterator[Iterator[tuple[slice, Measured]]]:
+    """As `measure`, for any number of stretches: per series, its consecutive slices, each measured when asked for."""
+
+    def measured() -> Iterator[tuple[int, slice, Measured]]:
+        for batch in _batches(slices, lambda own: own[1].stop - own[1].start, BATCH_ROWS):
+            together = [at for at, (number, _) in enumerate(batch) if number in pooled]
+            found = measure(activity, [series[number][rows] for number, rows in batch], label, pooled=together)
+            yield from ((*own, found.pop(0)) for own in batch)
+
+    slices = [
+        (number, slice(*bounds))
+        for number, edges in enumerate(series)
+        for bounds in pairwise(np.linspace(0, len(edges), -(-len(edges) // BATCH_ROWS) + 1).astype(int).tolist())
+    ]
+    return ((own[1:] for own in parts) for _, parts in groupby(measured(), itemgetter(0)))
+
+
+def _batches(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Runs of items whose sizes add up to at most `limit`, or single larger ones."""
+    batch: list[T] = []
+    held = 0
+    for item in items:
+        if batch and held + size(item) > limit:
+            yield batch
+            batch, held = [], 0
+        batch.append(item)
+        held += size(item)
+    yield from filter(None, [batch])
 
 
 def _bundle_graph(activity: Activity, pieces: list[_Piece], calls: bool) -> Delayed:

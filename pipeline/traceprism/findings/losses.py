@@ -6,10 +6,11 @@ import numpy as np
 
 from traceprism.findings.scope import Finding, Scope, call_at, cluster_place
 from traceprism.store.selection import parse_ranges
-from traceprism.units import format_duration, format_size
+from traceprism.units import counted, format_duration, format_size
 
 _FEW_RANKS = 0.25  # of all: more than these are not singled out as slow
 _SHOWN_RANGES = 6
+_RUNTIME_KINDS = ("accelerator", "threading", "other")
 
 
 def factor_findings(scope: Scope) -> Iterator[Finding]:
@@ -114,12 +115,14 @@ def _transfer(scope: Scope, cost: float) -> Finding:
     for site in scope.summary["waits"]["sites"]:
         if site["name"] in busy:
             busy[site["name"]] -= site["wait_ns"]
-    if busy:
-        evidence.append(f"Waiting aside, {max(busy, key=busy.__getitem__)} takes most time.")
+    slowest = max(busy, key=busy.__getitem__, default="")
+    if slowest.startswith(("MPI_Init", "MPI_Finalize")):
+        evidence.append(f"{slowest} takes most time, which matters less in a longer run.")
+        return Finding("transfer", cost, f"MPI, with its start and end, takes {scope.share(cost)}", evidence)
+    evidence += [f"Waiting aside, {slowest} takes most time."] * bool(slowest)
     if sent := scope.summary["communication"]:
-        evidence.append(
-            f"The run's {sent['messages']:,} messages average {format_size(sent['bytes'] // sent['messages'])}."
-        )
+        size = format_size(sent["bytes"] // sent["messages"])
+        evidence.append(f"The run sends {counted(sent['messages'], 'message')}, of {size} on average.")
     return Finding("transfer", cost, f"The network and the MPI library take {scope.share(cost)}", evidence)
 
 
@@ -137,18 +140,19 @@ def _communication(scope: Scope, cost: float) -> Finding:
 
 
 def _gaps(scope: Scope, cost: float) -> Finding:
-    evidence = [
-        "That time is neither computation, MPI nor I/O: the rank is not yet created or in another runtime, or the "
-        "trace leaves out its short bursts."
-    ]
-    return Finding(
-        "gaps", cost, f"The trace shows no computation on the busiest rank for {scope.share(cost)}", evidence
-    )
+    if held := next((call for call in scope.summary["profile"] if call["kind"] in _RUNTIME_KINDS), None):
+        time = format_duration(held["total_ns"])
+        evidence = f"Outside MPI and I/O, {held['name']} takes most time: {time} over all threads."
+    else:
+        evidence = "It is not in MPI or I/O either: it is not yet created, or the trace leaves out its short bursts."
+    return Finding("gaps", cost, f"The busiest rank shows no computation for {scope.share(cost)}", [evidence])
 
 
 def _threads(scope: Scope, outside_mpi: float, balance: float, efficiency: float) -> Finding:
     cost = scope.runtime_ns * outside_mpi * (1 - efficiency) - scope.overhead_ns
-    evidence = [f"Threads compute for {efficiency:.0%} of the time{' outside MPI' * (outside_mpi < 1)}."]
+    available = scope.runtime_ns * outside_mpi - scope.overhead_ns
+    computing = 1 - cost / available if available > 0 else 0
+    evidence = [f"Threads compute for {computing:.0%} of the time that is not spent in MPI, in I/O or untraced."]
     if balance**2 < efficiency:
         evidence.append(f"Their load balance is {balance:.0%}: look for serial sections and uneven loops.")
     else:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from traceprism.arrays import take
+from traceprism.arrays import length, take
 from traceprism.bursts.activity import Activity
 from traceprism.findings import trends
 from traceprism.findings.losses import factor_findings
@@ -14,6 +14,7 @@ from traceprism.units import format_duration
 
 SEVERITIES = {"high": 0.2, "medium": 0.1, "low": 0.02}  # the least share of the run time
 _MAIN_LOOP, _LOOPS_COVER = 0.05, 0.5  # shares of the run time
+_SAMPLED = 1 << 18  # iterations of a loop, at most
 _OVERHEADS = {  # the kinds of call, and what they are
     "io": (("io", "mpi_io"), "Input and output take"),
     "tracing": (("flush",), "Writing the trace buffer takes"),
@@ -25,9 +26,7 @@ def rank_findings(summary: dict[str, Any], activity: Activity, table: Path) -> l
     """Factors are judged in the main loops where those make up most of the run, and else in the whole run."""
     run = Scope(summary, take(activity.thread_totals, activity.active_threads))
     loops = [
-        Scope(
-            summary, run.threads, region, read_iterations(table, trends.COLUMNS + OVERHEAD_COLUMNS, region=region["id"])
-        )
+        _loop_scope(run, region, table)
         for region in summary["regions"]
         if region["parent"] is None and region["efficiency"]["runtime_ns"] >= _MAIN_LOOP * run.runtime_ns
     ]
@@ -46,12 +45,20 @@ def rank_findings(summary: dict[str, Any], activity: Activity, table: Path) -> l
     return ranked
 
 
+def _loop_scope(run: Scope, region: dict[str, Any], table: Path) -> Scope:
+    step = -(-region["iterations"] // _SAMPLED) | 1  # odd, as programs often do something every 2^n or 10^n steps
+    step += 2 * (step % 5 == 0)
+    rows = read_iterations(table, trends.COLUMNS + OVERHEAD_COLUMNS, region=region["id"], rows=slice(0, None, step))
+    return Scope(run.summary, run.threads, region, rows, region["iterations"] / length(rows))
+
+
 def _overheads(run: Scope) -> Iterator[Finding]:
     for kind, (kinds, subject) in _OVERHEADS.items():
         if calls := [call for call in run.summary["profile"] if call["kind"] in kinds]:
             cost = min(sum(call["total_ns"] for call in calls) / len(run.threads["rank"]), run.runtime_ns)
             top = calls[0]
             evidence = [f"{top['name']}: {top['calls']:,} calls, {format_duration(top['total_ns'])} over all threads."]
+            evidence = evidence if kind != "untraced" else ["Judge the efficiency by the stretches that were traced."]
             evidence += ["An untraced run does not pay this; a larger buffer avoids it."] * (kind == "tracing")
             yield Finding(kind, cost, f"{subject} {run.share(cost)}", evidence)
 

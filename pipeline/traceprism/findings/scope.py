@@ -23,7 +23,8 @@ class Scope:
     summary: dict[str, Any]
     threads: Columns  # the whole run's totals of the threads that have a state
     region: dict[str, Any] | None = None
-    iterations: Columns | None = None
+    iterations: Columns | None = None  # of a very long loop, a sample
+    weight: float = 1.0  # the iterations that each of those stands for
 
     @property
     def name(self) -> str:
@@ -46,7 +47,7 @@ class Scope:
     def overhead_ns(self) -> float:
         """The mean thread's time in I/O, in flushing the trace and untraced."""
         if self.iterations:
-            total = sum(float(self.iterations[name].sum(dtype=float)) for name in OVERHEAD_COLUMNS)
+            total = self.weight * sum(float(self.iterations[name].sum(dtype=float)) for name in OVERHEAD_COLUMNS)
         else:
             kinds = {kind.name.lower() for kind in PERTURBING_KINDS}
             total = sum(call["total_ns"] for call in self.summary["profile"] if call["kind"] in kinds)

@@ -22,12 +22,12 @@ def trend_findings(scope: Scope) -> Iterator[Finding]:
         yield slowing
     if length(steady) and (held_up := rows["runtime_ns"][rows["perturbed"]]).size:
         usual = np.median(steady["runtime_ns"])
-        cost = float((held_up - usual).clip(0).sum())
+        cost = scope.weight * float((held_up - usual).clip(0).sum())
         causes = ", ".join(
             f"{cause} {count:,}" for cause, count in scope.region["perturbed_iterations"].items() if count
         )
         evidence = [
-            f"{len(held_up):,} of {length(rows):,} iterations are perturbed ({causes}). They average "
+            f"Of {scope.region['iterations']:,} iterations, some are perturbed ({causes}). They average "
             f"{format_duration(held_up.mean())}, against {format_duration(usual)} for the rest."
         ]
         yield Finding("perturbation", cost, f"Perturbed iterations lose {scope.share(cost)}", evidence)
@@ -47,7 +47,7 @@ def _falling_ipc(scope: Scope, rows: Columns) -> Finding | None:
     if not (course := _course(rows["ipc"])) or course[1] > course[0]:
         return None
     first, last = course
-    cost = float(rows["useful_max_ns"] @ (1 - rows["ipc"] / first))
+    cost = scope.weight * float(rows["useful_max_ns"] @ (1 - rows["ipc"] / first))
     evidence = [
         f"IPC falls from {first:.2f} in the first iterations to {last:.2f} in the last. Data that scatters in memory "
         "as the run goes on is a usual cause.",
@@ -59,7 +59,7 @@ def _falling_ipc(scope: Scope, rows: Columns) -> Finding | None:
 def _slowing(scope: Scope, rows: Columns) -> Finding | None:
     if not (course := _course(rows["runtime_ns"].astype(float))) or course[1] < course[0]:
         return None
-    cost = float((rows["runtime_ns"] - course[0]).sum())
+    cost = scope.weight * float((rows["runtime_ns"] - course[0]).sum())
     evidence = [f"Iterations grow from {' to '.join(map(format_duration, course))}.", *_growing_cluster(scope)]
     return Finding("slowing", cost, f"Iterations that grow longer take an extra {scope.share(cost)}", evidence)
 

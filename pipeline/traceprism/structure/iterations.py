@@ -1,18 +1,20 @@
 """The table of iterations, as stored."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.arrays import Columns
+from traceprism.arrays import Columns, concat
 from traceprism.store.model import EVERYTHING, Window
 from traceprism.structure.perturbation import CAUSES
 
 FILE = "iterations.parquet"
-_KEYS = ("region", "begin_ns", "end_ns")
+_GROUP_ROWS = 1 << 16
+_KEYS = ("region", "iteration", "begin_ns", "end_ns")
 _WHOLE = ("region", "iteration", "begin_ns", "end_ns", "runtime_ns", "useful_total_ns", "useful_max_ns")
 _CALL_TIMES = ("mpi_ns", "io_ns", "flush_ns", "untraced_ns")
 _FRACTIONAL = (
@@ -30,16 +32,22 @@ SCHEMA = pa.schema(
 )
 
 
-def write_iterations(path: Path, regions: list[Columns], *, has_mpi: bool, salvaged: str | None = None) -> None:
-    """Each region's rows, with `cause` as `perturbations` gives it."""
-    causes = pa.array([None, *CAUSES], pa.string())
-    with _writer(path, SCHEMA.with_metadata({"salvaged": salvaged} if salvaged else {})) as writer:
-        for rows in regions:
-            rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes.take(rows["cause"])}
-            rows |= {name: rows[name].astype(np.int64) for name in _WHOLE + _CALL_TIMES}
-            columns = {field.name: pa.array(rows[field.name], field.type, from_pandas=True) for field in SCHEMA}
-            columns["mpi_ns"] = columns["mpi_ns"] if has_mpi else pa.nulls(len(rows["cause"]), pa.int64())
-            writer.write_table(pa.table(columns, SCHEMA), row_group_size=1 << 16)  # no group mixes regions
+class IterationWriter(AbstractContextManager):
+    def __init__(self, path: Path, has_mpi: bool, salvaged: str | None) -> None:
+        self._file = _writer(path, SCHEMA.with_metadata({"salvaged": salvaged} if salvaged else {}))
+        self._has_mpi = has_mpi
+
+    def write(self, rows: Columns) -> None:
+        """Rows of one region, with `cause` as `perturbations` gives it. No row group mixes regions."""
+        causes = pa.array([None, *CAUSES], pa.string())
+        rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes.take(rows["cause"])}
+        rows |= {name: rows[name].astype(np.int64, copy=False) for name in _WHOLE + _CALL_TIMES}
+        columns = {field.name: pa.array(rows[field.name], field.type, from_pandas=True) for field in SCHEMA}
+        columns["mpi_ns"] = columns["mpi_ns"] if self._has_mpi else pa.nulls(len(rows["cause"]), pa.int64())
+        self._file.write_table(pa.table(columns, SCHEMA), row_group_size=_GROUP_ROWS)
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
 
 
 def extend_iterations(source: Path, path: Path, added: Callable[[pa.Table], dict[str, pa.Array]]) -> None:
@@ -55,7 +63,9 @@ def extend_iterations(source: Path, path: Path, added: Callable[[pa.Table], dict
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(pa.OSFile(str(path), "wb"), schema, compression="lz4", use_dictionary=["perturbation"])
+    return pq.ParquetWriter(
+        pa.OSFile(str(path), "wb"), schema, compression="lz4", use_dictionary=["perturbation"], write_statistics=_KEYS
+    )
 
 
 def read_edges(path: Path, region: int) -> np.ndarray:
@@ -63,15 +73,26 @@ def read_edges(path: Path, region: int) -> np.ndarray:
     return np.column_stack(list(read_iterations(path, ["begin_ns", "end_ns"], region=region).values()))
 
 
-def read_iterations(path: Path, names: list[str], *, region: int | None = None, window: Window = EVERYTHING) -> Columns:
-    """Numeric columns (null as NaN) of the iterations that overlap `window`, by region and then in time order."""
-    file = pq.ParquetFile(pa.OSFile(str(path)))
+def read_iterations(
+    path: Path, names: list[str], *, region: int | None = None, window: Window = EVERYTHING, rows: slice = slice(None)
+) -> Columns:
+    """Columns (null as NaN) of the iterations that overlap `window`, by region and then in time order.
+
+    `rows` picks among a region's iterations, counted from 0.
+    """
+    file, (first, end, step) = pq.ParquetFile(pa.OSFile(str(path))), rows.indices(2**62)
 
     def wanted(group: pq.RowGroupMetaData) -> bool:
-        own, begin, end = (group.column(SCHEMA.names.index(name)).statistics for name in _KEYS)
-        return region in (None, own.min) and begin.min < window.end and end.max > window.begin
+        own, number, begin, last = (group.column(SCHEMA.names.index(name)).statistics for name in _KEYS)
+        in_time = begin.min < window.end and last.max > window.begin
+        return region in (None, own.min) and in_time and number.min <= end and number.max > first
 
-    groups = [index for index in range(file.num_row_groups) if wanted(file.metadata.row_group(index))]
-    table = file.read_row_groups(groups, list({*names, *_KEYS}))
-    inside = (table["begin_ns"].to_numpy() < window.end) & (table["end_ns"].to_numpy() > window.begin)
-    return {name: table[name].to_numpy()[inside] for name in names}
+    def picked(groups: list[int]) -> Columns:
+        table = file.read_row_groups(groups, list({*names, *_KEYS[1:]}), use_threads=False)
+        number = table["iteration"].to_numpy() - 1
+        inside = (table["begin_ns"].to_numpy() < window.end) & (table["end_ns"].to_numpy() > window.begin)
+        inside &= (number >= first) & (number < end) & ((number - first) % step == 0 if step > 1 else True)
+        return {name: table[name].to_numpy()[inside] for name in names}
+
+    groups = [[index] for index in range(file.num_row_groups) if wanted(file.metadata.row_group(index))]
+    return concat([picked(group) for group in groups or [[]]])

@@ -15,6 +15,7 @@ from traceprism.signals.spectra import power_spectrum
 TARGET_ERROR, Z = 0.01, 1.96
 MAX_SHARE = 0.2
 INTERVALS = 4096  # the loop is measured in this many equal intervals, from which the baselines' samples are built
+COLUMNS = ("runtime_ns", "useful_total_ns", "useful_instructions", "useful_cycles")  # needed of each iteration
 _BASELINE_SAMPLES = 30
 
 

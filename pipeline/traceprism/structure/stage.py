@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns
+from traceprism.arrays import Columns, concat, length
 from traceprism.bursts.activity import Activity
-from traceprism.efficiency.measure import measure
+from traceprism.efficiency.factors import Usage
+from traceprism.efficiency.measure import Measured, measure_in_batches
 from traceprism.runtime.graph import compute, task
 from traceprism.settings.model import StructureSettings
 from traceprism.signals.binning import Grid, signal_graph
@@ -29,33 +30,48 @@ def find_structure(store: Store, activity: Activity, folder: Path, settings: Str
     detection = detect_loops(store, activity, settings)
     tops, tree = detection.loops, list(_walk(detection.loops))
     between = _between(tops, store.span)
-    series = [np.column_stack([loop.begin, loop.end]) for loop, _ in tree]
-    series += [sampling.fixed_intervals(loop.begin[0], loop.end[-1]) for loop in tops]
-    measured = measure(
-        activity,
-        series + [between] * bool(tops and len(between)),
-        "iterations",
-        pooled=range(len(tree), len(series) + 1),
-    )
     ids = {loop: number for number, (loop, _) in enumerate(tree, 1)}
-    intervals = dict(zip(tops, measured[len(tree) :], strict=False))
     spectra = _look_closely(store, activity, [loop for loop, _ in tree])
+    series: list[np.ndarray] = []
+    pooled = set()
+    for loop, parent in tree:
+        if not parent:
+            pooled.add(len(series))
+            series.append(sampling.fixed_intervals(loop.begin[0], loop.end[-1]))
+        series.append(np.column_stack([loop.begin, loop.end]))
+    rest = [between] * bool(tops and len(between))
+    measured = measure_in_batches(activity, series + rest, "iterations", pooled={*pooled, len(series)})
 
-    regions, tables = [], []
-    for (loop, parent), own, (correlations, shape_hz) in zip(tree, measured, spectra, strict=False):
-        rows = own.rows | {"region": np.full(len(loop), ids[loop]), "iteration": np.arange(1, len(loop) + 1)}
-        rows["cause"] = perturbations(rows, _position(loop, parent))
-        tables.append(rows)
-        region = {"id": ids[loop], "parent": ids[parent] if parent else None} | _describe(loop, rows)
-        region["efficiency"] = own.usage.efficiency() | own.usage.balance(activity)
-        region |= _evidence(loop, correlations, detection.others)
-        region["sampling"] = None if parent else sampling.sampling_plan(rows, intervals[loop].rows, shape_hz)
-        regions.append(region)
-    has_mpi = any(site.kind in MPI_KINDS for site in activity.index.sites)
-    iterations.write_iterations(folder / iterations.FILE, tables, has_mpi=has_mpi, salvaged=store.manifest.salvaged)
-
-    io_ns = measured[-1].rows["io_ns"] if tops and len(between) else np.zeros(len(between))
+    regions, has_mpi = [], any(site.kind in MPI_KINDS for site in activity.index.sites)
+    with iterations.IterationWriter(folder / iterations.FILE, has_mpi, store.manifest.salvaged) as table:
+        for (loop, parent), (correlations, shape_hz) in zip(tree, spectra, strict=True):
+            intervals = None if parent else _all_rows(next(measured))
+            usage, rows = _write_iterations(table, ids[loop], _position(loop, parent), next(measured))
+            region = {"id": ids[loop], "parent": ids[parent] if parent else None} | _describe(loop, rows["cause"])
+            region["efficiency"] = usage.efficiency() | usage.balance(activity)
+            region |= _evidence(loop, correlations, detection.others)
+            region["sampling"] = intervals and sampling.sampling_plan(rows, intervals, shape_hz)
+            regions.append(region)
+    io_ns = _all_rows(next(measured))["io_ns"] if rest else np.zeros(len(between))
     return {"regions": regions, "phases": _phases(tops, ids, between, io_ns)}
+
+
+def _all_rows(slices: Iterator[tuple[slice, Measured]]) -> Columns:
+    return concat([measured.rows for _, measured in slices])
+
+
+def _write_iterations(
+    table: iterations.IterationWriter, region: int, position: np.ndarray, slices: Iterator[tuple[slice, Measured]]
+) -> tuple[Usage, Columns]:
+    """Returns the loop's usage, and the few columns that describe it as a whole."""
+    usages, kept = [], []
+    for at, measured in slices:
+        rows = measured.rows | {"iteration": np.arange(at.start, at.stop) + 1}
+        rows |= {"region": np.full(length(rows), region), "cause": perturbations(rows, position[at])}
+        table.write(rows)
+        usages.append(measured.usage)
+        kept.append({name: rows[name] for name in ("cause", *sampling.COLUMNS)})
+    return sum(usages[1:], usages[0]), concat(kept)
 
 
 def _phases(tops: list[Loop], ids: dict[Loop, int], between: np.ndarray, io_ns: np.ndarray) -> list[dict[str, Any]]:
@@ -96,9 +112,9 @@ def _position(loop: Loop, parent: Loop | None) -> np.ndarray:
     return np.arange(len(loop)) - np.searchsorted(np.maximum.accumulate(holder), holder)
 
 
-def _describe(loop: Loop, rows: Columns) -> dict[str, Any]:
+def _describe(loop: Loop, causes: np.ndarray) -> dict[str, Any]:
     change, drifts = drift(loop.duration)
-    counts = np.bincount(rows["cause"], minlength=len(CAUSES) + 1)[1:].tolist()
+    counts = np.bincount(causes, minlength=len(CAUSES) + 1)[1:].tolist()
     return {
         "begin_ns": int(loop.begin[0]),
         "end_ns": int(loop.end[-1]),
