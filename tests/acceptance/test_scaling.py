@@ -76,6 +76,11 @@ def test_the_largest_run_is_predicted_from_the_others(studied, tmp_path, pattern
     assert predicted["speedup_low"] < largest["speedup"] < predicted["speedup_high"]
 
 
+def test_epochs_interval_is_narrow(studied, tmp_path):
+    (predicted,) = traceprism.scaling(studied("epoch-*")[1][:-1], tmp_path, predict=16)["predictions"]
+    assert predicted["speedup_high"] - predicted["speedup_low"] <= 0.3 * 9.36
+
+
 def test_epoch_loses_its_time_before_mpi_init_and_its_loop_in_exchanges(studied):
     assert studied("epoch-*")[0]["losses"][0]["name"].endswith("before MPI_Init")
     assert studied("epoch-*", scope="loop")[0]["losses"][0]["name"] == "MPI_Sendrecv"

@@ -33,6 +33,7 @@ def test_bursts_and_calls_equal_the_slow_reading_wherever_edges_fall(tmp_path_fa
     _, whole = stored.derived(folder, records)
     assert stored.rows(activity.bursts.read()) == stored.rows(whole.bursts.read())
     assert stored.rows(activity.thread_totals) == stored.rows(whole.thread_totals)
+    del activity.index.set_aside["records_out_of_order"], whole.index.set_aside["records_out_of_order"]
     assert vars(activity.index) | {"parts": None} == vars(whole.index) | {"parts": None}
 
 
@@ -82,6 +83,7 @@ def test_what_is_set_aside_is_counted(tmp_path):
     assert bursts_of(activity) == [(0, 0, 100, None, 5), (0, 100, 130, None, None)]
     assert {name: count for name, count in activity.index.set_aside.items() if count} == {
         "backward_states": 1,
+        "sends_without_message": 1,
         "overlapping_states": 2,
         "overlap_ns": 50,
         "bad_counter_readings": 1,

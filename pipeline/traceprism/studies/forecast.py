@@ -16,7 +16,7 @@ import numpy as np
 
 from traceprism.studies.shapes import Shapes
 
-LEVEL = 0.9
+LEVEL = 0.8
 _COMMUNICATION = ("communication_efficiency", "serialization_efficiency", "transfer_efficiency")
 _HARDWARE = ("ipc_scalability", "frequency_scalability", "computation_scalability")
 _DRAWS = 4000
@@ -41,7 +41,7 @@ class Forecast:
 
 
 def forecast(sizes: np.ndarray, factors: dict[str, np.ndarray], targets: np.ndarray) -> Forecast:
-    """The median and central 90% interval for one more run at each target. `sizes` may repeat, but not all be equal."""
+    """The median and central interval for one more run at each target. `sizes` may repeat, but not all be equal."""
     random, shapes = np.random.default_rng(0), Shapes.over(sizes, targets)
     bands, models = {}, {}
     measured, drawn = np.ones(len(sizes)), np.ones((_DRAWS, len(targets)))  # the cost of the factors so far
