@@ -9,10 +9,12 @@ import pytest
 import archives
 import traceprism
 from acceptance.test_shared_traces import SHARED, tool
+from traceprism.otf2.originals import stored_facts
 from traceprism.store.model import Role
 from traceprism.store.store import Store
 
 ANCHORS = {path.parent.name: path for path in sorted(SHARED.glob("traces/*/otf2-*/*.otf2"))}
+WITHOUT_MPI = ("otf2-apex-hpx", "otf2-mi300-gpu-metrics")
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +41,23 @@ def test_cuts_and_exports_are_accepted_and_an_export_is_the_same_run(name, resul
     assert traceprism.analyze(tmp_path / "again.otf2", tmp_path / "result")["efficiency"] == summary["efficiency"]
 
 
+@pytest.mark.parametrize("name", [name for name in ANCHORS if name not in WITHOUT_MPI])
+def test_the_ideal_run_lies_between_the_useful_time_and_the_real_run(name, results):
+    own = json.loads((results / name / "summary.json").read_text())["efficiency"]
+    kinds = stored_facts(Store(results / name / "store"))["records"]
+    if "MPI_IRECV_REQUEST" in kinds and "MPI_IRECV" not in kinds:  # EZTrace recorded no receive's completion
+        assert own["ideal_runtime_ns"] is None and own["not_measured"]["ideal_runtime_ns"]
+        assert 0 < own["useful_max_ns"] <= own["runtime_ns"]
+    else:
+        assert 0 < own["useful_max_ns"] <= own["ideal_runtime_ns"] <= own["runtime_ns"]
+
+
 def test_the_known_loops_are_found(results):
     cases = [anchor.parent for anchor in ANCHORS.values() if anchor.with_name("truth.json").exists()]
     assert tool("score_structure.py", *cases, "--results", results)["found"] == len(cases) == 3
 
 
 def test_sensor_values_equal_otf2_print_s(results):
-
     name = "otf2-mi300-gpu-metrics"
     text = subprocess.run(["otf2-print", ANCHORS[name]], capture_output=True, text=True, check=True).stdout
     shown = sorted(

@@ -263,6 +263,9 @@ def test_the_input_is_an_anchor_of_any_name_or_its_folder(tmp_path):
     anchor = run.write(tmp_path / "run", "my run.v2")
     for number, path in enumerate([anchor, anchor.parent, anchor.parent / "my run.v2"]):
         assert traceprism.ingest(path, tmp_path / str(number))["end_ns"] == 10
+        assert traceprism.info(path)["trace"]["otf2_events"] == 2
+    traceprism.export(tmp_path / "0", tmp_path / "0" / "again.otf2")
+    assert traceprism.info(tmp_path / "0")["trace"]["name"] == anchor.name  # a result stays one
     shutil.copy(anchor, anchor.with_name("other.otf2"))
     with pytest.raises(traceprism.InputError, match="several OTF2 archives"):
         traceprism.ingest(anchor.parent, tmp_path / "refused")

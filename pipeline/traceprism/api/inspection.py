@@ -7,8 +7,10 @@ from typing import Any
 
 from traceprism.api.layout import BURSTS, STORE
 from traceprism.bursts.index import ActivityIndex, read_index
+from traceprism.otf2.archive import find_anchor
 from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
+from traceprism.store.manifest import FILE as MANIFEST
 from traceprism.store.manifest import Manifest, read_manifest
 
 
@@ -17,6 +19,7 @@ def describe_trace(manifest: Manifest) -> dict[str, Any]:
     records = {kind: manifest.records[kind] for kind in ("states", "events", "messages")}
     counters = [counter.column for counter in manifest.counters]
     extra = {"records": records, "other_records": manifest.records["other"], "counters": counters}
+    extra["otf2_events"] = manifest.records.get("otf2")
     return {name: getattr(manifest, name) for name in names} | extra
 
 
@@ -26,7 +29,8 @@ def info(path: str | PathLike) -> dict[str, Any]:
     An analysed folder answers at once. A trace is read into a temporary store first.
     """
     path = Path(path)
-    if path.is_dir():
+    is_output = path.is_dir() and ((path / STORE / MANIFEST).exists() or not find_anchor(path))
+    if is_output:
         manifest, workspace = read_manifest(path / STORE), Workspace(path)
         if workspace.current(BURSTS):
             return _info(manifest, read_index(path / BURSTS))
@@ -36,9 +40,9 @@ def info(path: str | PathLike) -> dict[str, Any]:
     from traceprism.store.store import Store
 
     with alone(), tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:  # no other node sees it
-        if not path.is_dir():
+        if not is_output:
             ingest(path, scratch)
-        store = Store((path if path.is_dir() else Path(scratch)) / STORE)
+        store = Store((path if is_output else Path(scratch)) / STORE)
         derive_activity(store, Path(scratch))
         return _info(store.manifest, read_index(Path(scratch)))
 
