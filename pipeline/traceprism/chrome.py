@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from traceprism.atomic import write_whole
 from traceprism.errors import InputError
-from traceprism.paraver.output import write_whole
 from traceprism.store import timeline as t
 from traceprism.store.model import CallKind, Role
 from traceprism.store.stream import Stream

@@ -26,10 +26,8 @@ class Annotations:
         if self.labels is not None:
             marks.append(Mark(CLUSTER, "Cluster ID", "clusters", max(self.label_names), self.label_names))
         for depth, iterations in enumerate(self.iterations):
-            label, largest = (
-                f"Iteration at depth {depth}" if depth else "Iteration",
-                iterations["iteration"].max(initial=1),
-            )
+            label = f"Iteration at depth {depth}" if depth else "Iteration"
+            largest = iterations["iteration"].max(initial=1)
             marks.append(Mark(ITERATION + depth, label, f"iterations{depth or ''}", int(largest)))
         return marks
 

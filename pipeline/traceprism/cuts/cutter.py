@@ -65,13 +65,8 @@ class Cutter:
         """The region with this id, or the top-level one that takes most time."""
         chosen = [r for r in self.regions if (r["parent"] is None if number is None else r["id"] == number)]
         if not chosen:
-            problem = (
-                f"has no region {number}"
-                if self.regions
-                else "has no loop"
-                if self.iterations_file
-                else "is not analysed"
-            )
+            without_regions = "has no loop" if self.iterations_file else "is not analysed"
+            problem = f"has no region {number}" if self.regions else without_regions
             raise InputError(f"{self.store.path.parent}: the run {problem}; cut it by time with --from and --to")
         return max(chosen, key=_time)
 

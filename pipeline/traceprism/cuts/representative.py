@@ -10,21 +10,12 @@ from traceprism.arrays import Columns, length
 from traceprism.bursts.activity import Activity
 from traceprism.efficiency.measure import measure
 
-COLUMNS = [
-    "begin_ns",
-    "end_ns",
-    "runtime_ns",
-    "useful_total_ns",
-    "useful_max_ns",
-    "useful_instructions",
-    "useful_cycles",
-    "perturbed",
-    "iteration",
-]
-MAX_SHARE = 0.2  # of a loop's time, once it has enough iterations to choose from
-_FEW = 8
-_FACTORS = ("parallel_efficiency", "load_balance", "communication_efficiency")
 _TOTALS = ("runtime_ns", "useful_total_ns", "useful_instructions", "useful_cycles")
+_SUMMED = (*_TOTALS, "useful_max_ns", "perturbed")
+COLUMNS = ["iteration", "begin_ns", "end_ns", *_SUMMED]
+MAX_SHARE = 0.2  # of a loop's time, once it has enough iterations to choose from
+_ENOUGH = 20  # iterations
+_FACTORS = ("parallel_efficiency", "load_balance", "communication_efficiency")
 _MEASURED = 6  # candidates of each length that are measured exactly
 
 
@@ -57,7 +48,7 @@ def representative(
     """
     tried: list[Excerpt] = []
     threads = len(activity.active_threads)
-    sums = {name: np.r_[0, np.nan_to_num(rows[name].astype(float)).cumsum()] for name in COLUMNS[2:-1]}
+    sums = {name: np.r_[0, np.nan_to_num(rows[name].astype(float)).cumsum()] for name in _SUMMED}
     whole = {name: region["efficiency"][name] or 0 for name in _TOTALS} | {"iterations": region["iterations"]}
     whole["useful_max_ns"] = sums["useful_max_ns"][-1] / sums["runtime_ns"][-1] * whole["runtime_ns"]  # per iteration
     for tier, (counts, clean) in enumerate(_tiers(length(rows), count, nested)):
@@ -69,13 +60,13 @@ def representative(
         tried += _measure(activity, region, rows, firsts)
         if matching := [excerpt for excerpt in tried if excerpt.misfit <= tolerance]:
             return min(matching, key=lambda excerpt: (counts.index(excerpt.iterations), excerpt.misfit))
-        if tried and (count or length(rows) < 20):
+        if tried and (count or length(rows) < _ENOUGH):
             break
         close = [excerpt for excerpt in tried if abs(excerpt.error["parallel_efficiency"] or 0) <= tolerance]
         if close and tier:
             return min(close, key=lambda excerpt: excerpt.misfit)
     tried = tried or _measure(activity, region, rows, [(int(rows["runtime_ns"].argmin()), 1)])
-    if count or length(rows) < 20:
+    if count or length(rows) < _ENOUGH:
         return min(tried, key=lambda excerpt: excerpt.misfit)
     return min(tried, key=lambda excerpt: abs(excerpt.error["parallel_efficiency"] or 0))
 
@@ -86,7 +77,7 @@ def _tiers(total: int, count: int | None, nested: bool) -> Iterator[tuple[list[i
         return
     most = max(1, int(MAX_SHARE * total))
     # Two iterations show a repeat; one does too if it holds a loop. A long loop keeps its cut under 1%.
-    few = [size for size in ((1, 2, 3, 4, 6, _FEW) if nested else (2, 3, 4, 6, _FEW, 1)) if size <= most]
+    few = [size for size in ((1, 2, 3, 4, 6, 8) if nested else (2, 3, 4, 6, 8, 1)) if size <= most]
     many = [size for size in (5, 7, 10, 12, 16, 24, 32, 48, 64, 96, 128) if size <= most]
     short = [size for size in many if total < 1000 or size < total / 110]
     yield from ((few, True), (short, True), (few + short, False), (many[len(short) :], False))
@@ -109,7 +100,7 @@ def _shortlist(
         "period": window["runtime_ns"] / size / (whole["runtime_ns"] / whole["iterations"]) - 1,
     }
     allowed = (window["perturbed"] == 0) | (not clean)
-    if limited and whole["iterations"] >= 20:
+    if limited and whole["iterations"] >= _ENOUGH:
         allowed &= window["runtime_ns"] <= MAX_SHARE * whole["runtime_ns"]
     firsts = np.flatnonzero(allowed)
     overall = firsts[np.argsort(_misfit(error)[firsts], kind="stable")[: _MEASURED - 1]]

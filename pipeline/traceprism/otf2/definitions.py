@@ -14,8 +14,10 @@ from traceprism.arrays import Columns, offsets, take
 from traceprism.errors import InputError
 from traceprism.otf2 import records
 from traceprism.otf2.decoder import numbers, read_definitions_file
+from traceprism.otf2.members import Member, member_types
 from traceprism.otf2.records import CPU_THREAD, GPU_STREAM, METRIC_ONLY, Paradigm, RegionRole
-from traceprism.otf2.regions import FORK_JOIN, Callee, Member, Region, find_callees, member_types
+from traceprism.otf2.regions import Callee, Region, find_callees
+from traceprism.paraver.extrae import FORK_JOIN
 from traceprism.paraver.header import MAX_THREADS
 from traceprism.store.model import RUNNING, EventType
 
@@ -113,11 +115,8 @@ def read_definitions(path: Path, chunk: int) -> Definitions:
 
 def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]:
     """MPI's ranks come first, then the other processes. Streams and metric locations are a rank's last threads."""
-    locations, processes, groups = (
-        tables.by_id(records.LOCATION),
-        tables.by_id(records.PROCESS),
-        tables.all(records.GROUP),
-    )
+    locations, processes = tables.by_id(records.LOCATION), tables.by_id(records.PROCESS)
+    groups = tables.all(records.GROUP)
     worlds = groups[(groups[:, 5] == records.COMM_LOCATIONS) & (groups[:, 6] == Paradigm.MPI)]
     world = numbers(tables.data, *worlds[worlds[:, 3].argmax(), [4, 3]]) if len(worlds) else np.empty(0, np.int64)
     if not len(locations) or max(len(locations), len(world)) > MAX_THREADS:

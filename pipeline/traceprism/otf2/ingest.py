@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 
 from traceprism.otf2 import originals, regions
 from traceprism.otf2.archive import Archive
+from traceprism.otf2.companions import keep_companions
 from traceprism.otf2.definitions import Definitions, read_definitions
 from traceprism.otf2.locations import file_sizes
 from traceprism.otf2.matching import match
@@ -19,8 +20,6 @@ from traceprism.otf2.planning import Plan, batches, make_plan
 from traceprism.otf2.shards import Shard, write_shard
 from traceprism.otf2.survey import join_surveys, survey
 from traceprism.paraver import extrae
-from traceprism.paraver.originals import FLOAT_DECIMALS, keep_paraver_parts
-from traceprism.paraver.pcf import event_type_block
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, worker_threads
 from traceprism.runtime.workspace import write_json
 from traceprism.store import manifest
@@ -115,26 +114,15 @@ def _finish(archive: Archive, definitions: Definitions, plan: Plan, contents: ma
         contents.parts[layout.name] = writer.close()
     clock = {"ticks_per_second": definitions.ticks_per_second, "global_offset": definitions.global_offset}
     originals.keep_originals(archive, root, {"creator": archive.creator, **clock, **plan.facts()})
-    companions = {".pcf": _pcf(contents.event_types, labels), ".row": originals.paraver_row(definitions)}
-    keep_paraver_parts(root, originals.paraver_header(definitions, contents.end_ns or 0, plan.salvaged), companions)
+    keep_companions(root, definitions, contents, labels)
     write_json(root / manifest.FILE, contents.to_json())
 
 
 def _value_labels(definitions: Definitions, event: EventType) -> dict[int, str]:
-    if event.type == regions.KERNEL:
+    if event.type == extrae.KERNEL:
         return {own.value: own.region.name for own in definitions.callees if not regions.is_mpi(own.type)}
     if event.type == regions.CALLER:
         functions = (own for own in definitions.callees if own.type == extrae.USER_FUNCTION)
-        return {own.value: own.region.described for own in functions} | dict(
-            enumerate(definitions.lines, regions.FIRST_LINE)
-        )
+        lines = dict(enumerate(definitions.lines, regions.FIRST_LINE))
+        return {own.value: own.region.described for own in functions} | lines
     return {own.value: own.region.name for own in definitions.callees if own.type == event.type}
-
-
-def _pcf(event_types: list[EventType], labels: dict[int, dict[int, str]]) -> bytes:
-    blocks = ["STATES\n", *(f"{state}    {name}\n" for state, name in extrae.STATE_NAMES.items())]
-    for event in event_types:
-        label = f"{event.label} [{event.unit}]" if event.unit else event.label
-        block = event_type_block(event.type, label, labels[event.type] and {0: "End", **labels[event.type]})
-        blocks.append(f"{block[:-1]}PRECISION {FLOAT_DECIMALS}\n\n" if event.floating else block)
-    return "".join(blocks).encode()

@@ -15,11 +15,23 @@ from traceprism.otf2.decoder import DRY, LOOKAHEAD, next_record, number
 from traceprism.otf2.definitions import ALONE, FORKED, IN_TEAM, IN_THREAD, START, Lookup
 from traceprism.otf2.locations import COMMS, CONTEXTS, LINES, METRICS, REGIONS, Files, corrected, resolve
 from traceprism.otf2.messages import message
-from traceprism.otf2.regions import CALLER, FIRST_LINE, IN_IO, KERNEL, MPI_IO, RECEIVED, ROOT, SENT, UNTRACED
-from traceprism.paraver.extrae import COMMUNICATOR, FLUSH, IO_SIZE, MPI_P2P, USER_FUNCTION
+from traceprism.otf2.regions import CALLER, FIRST_LINE, ROOT
+from traceprism.paraver.extrae import (
+    COMMUNICATOR,
+    FLUSH,
+    IDLE,
+    IN_IO,
+    IO_SIZE,
+    KERNEL,
+    MPI_IO,
+    MPI_P2P,
+    RECEIVED,
+    SENT,
+    UNTRACED,
+    USER_FUNCTION,
+)
 
 U = np.uint64
-IDLE = 0
 MAX_DEPTH, _SEARCH_DEPTH = 1 << 16, 64
 
 
@@ -232,11 +244,8 @@ def _flush(own: np.void, block: Block, latest: int) -> None:
 
 @tight_kernel
 def _metric(location: int, own: np.void, files: Files, lookup: Lookup, memory: Memory, block: Block) -> None:
-    metric, count, at = (
-        resolve(files, location, METRICS, lookup.metric_ids, memory.fields[0]),
-        memory.fields[1],
-        memory.fields[2],
-    )
+    metric = resolve(files, location, METRICS, lookup.metric_ids, memory.fields[0])
+    count, at = memory.fields[1], memory.fields[2]
     if metric < 0 or lookup.metric_spans[metric, 1] != count:
         block.tally[0]["undefined_references"] += 1
         return

@@ -11,6 +11,7 @@ from traceprism.otf2 import originals, records, regions
 from traceprism.otf2.encoder import LINE_ATTRIBUTE, SELF, WORLD
 from traceprism.otf2.records import Paradigm, RegionRole
 from traceprism.otf2.regions import Region
+from traceprism.paraver import extrae
 from traceprism.paraver.header import Header
 from traceprism.paraver.originals import stored_header
 from traceprism.store.model import CallKind, EventType, Role
@@ -18,7 +19,7 @@ from traceprism.store.store import Store
 from traceprism.store.timeline import Callee
 
 PROGRAM_NAME = 1  # of the strings; the first is empty
-_PARALLEL_TYPES = (60000001, 60000002)  # Extrae's calls that hold a thread's work
+_PARALLEL_TYPES = (extrae.OPENMP_PARALLEL, extrae.OPENMP_WORKSHARING)  # calls that hold a thread's work
 _REGIONS = {
     CallKind.MPI_P2P: (Paradigm.MPI, RegionRole.POINT_TO_POINT),
     CallKind.MPI_COLLECTIVE: (Paradigm.MPI, RegionRole.COLLECTIVE),
@@ -49,7 +50,7 @@ def stored_names(store: Store) -> Names:
         return paraver_names(stored_header(store))
     own = originals.stored_definitions(store)
     comms = {number: (own.comm_names[number - 1], ranks) for number, ranks in originals.communicators(own).items()}
-    known = {(kind, callee.value): callee.region for callee in own.callees for kind in (callee.type, regions.KERNEL)}
+    known = {(kind, callee.value): callee.region for callee in own.callees for kind in (callee.type, extrae.KERNEL)}
     threads = list(zip(own.threads["name"].tolist(), own.threads["type"].tolist(), strict=True))
     return Names(own.lookup.ranks, comms, True, known, threads, own.node_names)
 
@@ -77,7 +78,7 @@ def region_of(callee: Callee, names: Names) -> Region:
     return Region(callee.name, *_REGIONS[CallKind(callee.kind)])
 
 
-class Definitions:
+class DefinitionRows:
     """Rows for `records.DEFINITION_FIELDS`, with each string defined before its first use."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What the store keeps of an archive beside its records, and the header and labels that make it a Paraver trace."""
+"""What the store keeps of an archive beside its records."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.otf2.archive import PARTIAL, Archive
+from traceprism.otf2.archive import Archive
 from traceprism.otf2.definitions import ALONE, Definitions, read_definitions
 from traceprism.runtime.workspace import write_json
 from traceprism.store.store import Store
@@ -18,7 +18,6 @@ LOCATIONS = Layout(
     "locations", {"location": "i8", "type": "i4", "events": "i8", "offset_ns": "i8", "drift": "f8"}, thread=None
 )
 _FOLDER = "otf2"
-_MAX_LISTED_MEMBERS = 1 << 24
 
 
 def keep_originals(archive: Archive, root: Path, facts: dict[str, Any]) -> None:
@@ -43,28 +42,3 @@ def communicators(definitions: Definitions) -> dict[int, np.ndarray]:
             members = lookup.comm_ranks[start : start + size]
             found[number] = np.r_[members, lookup.comm_ranks[other : other + other_size]] if other_size else members
     return found
-
-
-def paraver_header(definitions: Definitions, end_ns: int, salvaged: str | None) -> bytes:
-    rank, node = definitions.threads["rank"], definitions.threads["node"]
-    threads = np.bincount(rank, minlength=definitions.lookup.ranks)
-    node_of_rank = np.zeros(len(threads), np.int64)
-    node_of_rank[rank] = node
-    cpus = ",".join(map(str, np.bincount(node).tolist()))
-    tasks = ",".join(map("{}:{}".format, threads.tolist(), (node_of_rank + 1).tolist()))
-    comms, listed = [], 0
-    for number, members in communicators(definitions).items():
-        if len(members) and (listed := listed + len(members)) <= _MAX_LISTED_MEMBERS:
-            comms.append(f"c:1:{number}:{len(members)}:{':'.join(map(str, (members + 1).tolist()))}\n")
-    first = (
-        f"#Paraver (01/01/1970 at 00:00):{end_ns}_ns:{node.max() + 1}({cpus}):1:{len(threads)}({tasks}),{len(comms)}\n"
-    )
-    partial = f"#{PARTIAL}{' '.join(salvaged.split())}\n" if salvaged else ""
-    return "".join([first, *comms, partial]).encode(errors="replace")
-
-
-def paraver_row(definitions: Definitions) -> bytes:
-    threads, nodes = definitions.threads, definitions.node_names
-    lines = [f"LEVEL NODE SIZE {len(nodes)}", *(name or "node" for name in nodes), ""]
-    lines += [f"LEVEL THREAD SIZE {len(threads['rank'])}", *map("rank {} {}".format, threads["rank"], threads["name"])]
-    return "\n".join([*lines, ""]).encode()

@@ -60,13 +60,10 @@ EVENT_FIELDS = {
 }
 _UNREAD_WITHOUT_LENGTH = dict.fromkeys((ISEND_COMPLETE, 20, 24, 28, 29, 30), "o")
 
-CLOCK, STRING, NODE, PROCESS, LOCATION, REGION, GROUP, MEMBER, CLASS, INSTANCE, COMM = (
-    5,
-    10,
-    *range(12, 16),
-    *range(18, 23),
-)
-ATTRIBUTE, SOURCE_LINE, CONTEXT, INTER_COMM = 11, 33, 34, 43
+CLOCK = 5
+STRING, ATTRIBUTE, NODE, PROCESS, LOCATION, REGION = range(10, 16)
+GROUP, MEMBER, CLASS, INSTANCE, COMM = range(18, 23)
+SOURCE_LINE, CONTEXT, INTER_COMM = 33, 34, 43
 DEFINITION_FIELDS = {  # all but the clock start with their id
     CLOCK: "nnnN",  # ticks per second, global offset, length, date
     STRING: "ns",
@@ -105,7 +102,7 @@ COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6  # types of group
 UINT64, INT64, DOUBLE, LINE_REFERENCE = 4, 8, 10, 20  # types of value
 FIXED_SIZES = (0, 1, 2, 0, 0, 1, 2, 0, 0, 4, 8)  # by type; other values are compressed numbers
 SINCE_START, SINCE_LAST, ABSOLUTE_POINT, ABSOLUTE_NEXT = 0, 32, 17, 49  # modes of a metric
-STRICTLY_SYNCHRONOUS, SYNCHRONOUS, ASYNCHRONOUS = 0, 1, 2
+SYNCHRONOUS, ASYNCHRONOUS = 1, 2
 MEASUREMENT_OFF = 2
 OPERATIONS = (  # of collectives, by number
     *("Barrier", "Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall"),

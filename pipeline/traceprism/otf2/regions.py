@@ -1,26 +1,16 @@
-"""What OTF2's regions and metrics are in the store, which uses Extrae's numbers for event types and states."""
+"""What OTF2's regions are in the store, which uses Extrae's numbers for event types and states."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from traceprism.otf2.records import (
-    DOUBLE,
-    OPERATIONS,
-    SINCE_LAST,
-    SINCE_START,
-    Paradigm,
-    RegionRole,
-)
+from traceprism.otf2.records import OPERATIONS, Paradigm, RegionRole
 from traceprism.paraver import extrae
-from traceprism.paraver.pcf import Labels
+from traceprism.paraver.extrae import FORK_JOIN, IN_IO, IN_OTHER, SYNCHRONISING, UNTRACED
 from traceprism.store.model import RUNNING, CallKind, EventType, Role
 
-MPI_IO, OPENMP, PTHREAD, ONE_SIDED, HOST_CALL, KERNEL = 50000005, 60000005, 61000000, 52000000, 63000000, 63100000
-SENT, RECEIVED, ROOT, CALLER = 50100001, 50100002, 50100005, extrae.CALLER_LINE + 1
-FIRST_COUNTER, FIRST_METRIC = 42001000, 95000000
+RUNTIME, ROOT, CALLER = 52000000, 50100005, extrae.CALLER_LINE + 1
 FIRST_LINE = 1 << 30  # of CALLER's values; lower ones are functions
-SYNCHRONISING, FORK_JOIN, IN_IO, IN_COLLECTIVE, UNTRACED, IN_OTHER = 5, 7, 12, 13, 14, 15  # states
 STANDING_IN = {FORK_JOIN: CallKind.THREADING, UNTRACED: CallKind.UNTRACED}  # states that have no event
 FLUSH_REGION, OFF_REGION = "TRACE BUFFER FLUSH", "MEASUREMENT OFF"
 
@@ -30,18 +20,18 @@ EVENT_TYPES = {
         EventType(extrae.MPI_P2P, "MPI Point-to-point", 0, Role.CALL, CallKind.MPI_P2P),
         EventType(extrae.MPI_COLLECTIVE, "MPI Collective Comm", 0, Role.CALL, CallKind.MPI_COLLECTIVE),
         EventType(extrae.MPI_OTHER, "MPI Other", 0, Role.CALL, CallKind.MPI_OTHER),
-        EventType(MPI_IO, "MPI I/O", 0, Role.CALL, CallKind.MPI_IO),
+        EventType(extrae.MPI_IO, "MPI I/O", 0, Role.CALL, CallKind.MPI_IO),
         EventType(extrae.FLUSH, "Flushing Traces", 0, Role.NESTED_CALL, CallKind.FLUSH),
         EventType(extrae.IO_CALL, "I/O call", 0, Role.NESTED_CALL, CallKind.IO),
         EventType(extrae.USER_FUNCTION, "User function", 0, Role.NESTED_CALL, CallKind.FUNCTION),
-        EventType(OPENMP, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
-        EventType(PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
-        EventType(ONE_SIDED, "Runtime", 0, Role.NESTED_CALL, CallKind.OTHER),
-        EventType(HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
-        EventType(KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(extrae.OPENMP_BARRIER, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(extrae.PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(RUNTIME, "Runtime", 0, Role.NESTED_CALL, CallKind.OTHER),
+        EventType(extrae.HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(extrae.KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
         EventType(extrae.COMMUNICATOR, "Communicator in MPI Global OP", 0, Role.COMMUNICATOR),
-        EventType(SENT, "Send Size in MPI Global OP", 0),
-        EventType(RECEIVED, "Recv Size in MPI Global OP", 0),
+        EventType(extrae.SENT, "Send Size in MPI Global OP", 0),
+        EventType(extrae.RECEIVED, "Recv Size in MPI Global OP", 0),
         EventType(ROOT, "Root in MPI Global OP, counted from 1", 0),
         EventType(extrae.IO_SIZE, "I/O size", 0, Role.IO_BYTES),
         EventType(CALLER, "Caller", 0, Role.CALLER_LINE),
@@ -51,15 +41,15 @@ EVENT_TYPES = {
 _COLLECTIVES = "|".join(OPERATIONS).lower()
 _MPI_CALLS = {  # by the name after MPI_: event type and state
     "barrier": (extrae.MPI_COLLECTIVE, SYNCHRONISING),
-    f"i?(neighbor_)?({_COLLECTIVES})": (extrae.MPI_COLLECTIVE, IN_COLLECTIVE),
-    "m?recv": (extrae.MPI_P2P, 3),
-    "[bsr]?send": (extrae.MPI_P2P, 4),
-    "test(all|any|some)?|i?m?probe": (extrae.MPI_P2P, 6),
-    "wait(all|any|some)?": (extrae.MPI_P2P, 8),
-    "i[bsr]?send|start(all)?": (extrae.MPI_P2P, 10),
-    "im?recv": (extrae.MPI_P2P, 11),
-    "i?sendrecv(_replace)?": (extrae.MPI_P2P, 16),
-    r"file_\w+": (MPI_IO, IN_IO),
+    f"i?(neighbor_)?({_COLLECTIVES})": (extrae.MPI_COLLECTIVE, extrae.IN_COLLECTIVE),
+    "m?recv": (extrae.MPI_P2P, extrae.IN_RECEIVE),
+    "[bsr]?send": (extrae.MPI_P2P, extrae.IN_SEND),
+    "test(all|any|some)?|i?m?probe": (extrae.MPI_P2P, extrae.IN_TEST),
+    "wait(all|any|some)?": (extrae.MPI_P2P, extrae.IN_WAIT),
+    "i[bsr]?send|start(all)?": (extrae.MPI_P2P, extrae.IN_ISEND),
+    "im?recv": (extrae.MPI_P2P, extrae.IN_IRECV),
+    "i?sendrecv(_replace)?": (extrae.MPI_P2P, extrae.IN_SENDRECV),
+    r"file_\w+": (extrae.MPI_IO, IN_IO),
     r"\w+": (extrae.MPI_OTHER, IN_OTHER),
 }
 _MPI_NAME = re.compile(r"p?mpi_([a-z]\w*?)(_f08|_f)?_*(\(\))?\s*", re.IGNORECASE | re.ASCII)
@@ -74,8 +64,6 @@ _OVERHEAD = Paradigm.MEASUREMENT, RegionRole.WRAPPER
 _OPENMP_WAIT = re.compile(r"(!\$omp|openmp|g?omp)[ _].*(barrier|taskwait|set_(nest_)?lock|acquire)", re.IGNORECASE)
 _PTHREAD_WAIT = re.compile(r"pthread_(join|\w+_(\w*lock|\w*wait))$|sem_wait$")
 _IO_CALL = re.compile(r"(f?(open|close|read|write|sync)|p(read|write)|(read|write)v|fflush)(64)?")
-_SENSOR = re.compile(r"energy|power|rapl|joule|watt|temp|volt", re.IGNORECASE)
-_PREFIXES = {-9: "n", -6: "u", -3: "m", 3: "k", 6: "M", 9: "G"}
 
 
 @dataclass(frozen=True)
@@ -120,7 +108,7 @@ def find_callees(regions: Sequence[Region]) -> tuple[list[Callee], list[int]]:
 
 
 def is_mpi(event_type: int) -> bool:
-    return extrae.MPI_P2P <= event_type <= MPI_IO
+    return extrae.MPI_P2P <= event_type <= extrae.MPI_IO
 
 
 def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
@@ -140,57 +128,11 @@ def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
     if role in (RegionRole.FILE_IO, RegionRole.FILE_METADATA) or (by_name and _IO_CALL.fullmatch(name)):
         return replace(region, role=RegionRole.FILE_IO), extrae.IO_CALL, IN_IO
     if (paradigm == Paradigm.OPENMP and role in _WAITS) or (paradigm <= Paradigm.USER and _OPENMP_WAIT.match(name)):
-        return region, OPENMP, SYNCHRONISING
+        return region, extrae.OPENMP_BARRIER, SYNCHRONISING
     if (paradigm == Paradigm.PTHREAD and role in _WAITS) or _PTHREAD_WAIT.match(name):
-        return region, PTHREAD, SYNCHRONISING
+        return region, extrae.PTHREAD, SYNCHRONISING
     if paradigm in _ACCELERATORS:
-        return region, HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
+        return region, extrae.HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
     if paradigm in (Paradigm.GASPI, Paradigm.UPC, Paradigm.SHMEM) or (paradigm, role) == _OVERHEAD:
-        return region, ONE_SIDED, IN_OTHER
+        return region, RUNTIME, IN_OTHER
     return region, extrae.USER_FUNCTION, RUNNING
-
-
-@dataclass(frozen=True)
-class Member:
-    """One quantity of a metric."""
-
-    name: str
-    mode: int
-    value_type: int
-    decimal: bool
-    exponent: int
-    unit: str
-    synchronous: bool  # read at the regions' entries and exits
-
-    @property
-    def is_counter(self) -> bool:
-        """Modes mislead: tracers declare gauges as accumulated too."""
-        counts = self.synchronous and self.mode in (SINCE_START, SINCE_LAST) and self.value_type != DOUBLE
-        return counts and not _SENSOR.search(f"{self.name} {self.unit}") and not self.unit.endswith(("J", "W"))
-
-    @property
-    def scaled_unit(self) -> str | None:
-        if self.unit in ("", "#"):
-            return None
-        if self.decimal and self.exponent in _PREFIXES and len(self.unit) <= 2:
-            return _PREFIXES[self.exponent] + self.unit
-        return f"{'1e' if self.decimal else '2^'}{self.exponent} {self.unit}" if self.exponent else self.unit
-
-
-def member_types(members: Sequence[Member]) -> list[EventType]:
-    """The event type of each member. Counters of one name are one type."""
-    names = list(dict.fromkeys(member.name for member in members if member.is_counter))[: extrae.MAX_COUNTERS]
-    usual = {"PAPI_TOT_INS": extrae.INSTRUCTIONS, "PAPI_TOT_CYC": extrae.CYCLES}
-    types = {name: usual.get(name, FIRST_COUNTER + at) for at, name in enumerate(names)}
-    labels = Labels(types={event_type: name for name, event_type in types.items()})
-    counters = {event.type: event for event in extrae.describe_events(dict.fromkeys(labels.types, 0), labels)}
-    metrics: dict[tuple, EventType] = {}
-    found = []
-    for member in members:
-        if member.is_counter and member.name in types and counters[types[member.name]].column:
-            found.append(counters[types[member.name]])
-        else:
-            unit, floating = member.scaled_unit, member.value_type == DOUBLE
-            metric = EventType(FIRST_METRIC + len(metrics), member.name, 0, Role.METRIC, unit=unit, floating=floating)
-            found.append(metrics.setdefault((member.name, unit, floating), metric))
-    return found

@@ -11,11 +11,12 @@ from traceprism.otf2 import records
 from traceprism.otf2.archive import Archive
 from traceprism.otf2.block import FAULTS, THREAD, Block, Memory, new_block
 from traceprism.otf2.definitions import Definitions
-from traceprism.otf2.interpreter import IDLE, MAX_DEPTH, interpret
+from traceprism.otf2.interpreter import MAX_DEPTH, interpret
 from traceprism.otf2.locations import Locations
 from traceprism.otf2.matching import Spill
 from traceprism.otf2.messages import REQUEST
 from traceprism.otf2.planning import Plan
+from traceprism.paraver.extrae import IDLE
 from traceprism.paraver.parser import Census
 from traceprism.runtime.workspace import write_json
 from traceprism.store.model import RUNNING
@@ -45,10 +46,8 @@ def write_shard(
         return Shard(**json.loads(receipt.read_text()))
     given = {name: column[threads] for name, column in plan.threads.items()}
     locations = Locations(archive, definitions.threads["location"][threads], given["size"])
-    memory, block = (
-        _new_memory(definitions, plan, threads),
-        new_block(int(min(BLOCK_ROWS, 4 * given["events"].sum() + 1))),
-    )
+    memory = _new_memory(definitions, plan, threads)
+    block = new_block(int(min(BLOCK_ROWS, 4 * given["events"].sum() + 1)))
     output, own = _Output(root, scratch, index, plan.matcher), memory.threads
     room, span = len(block.state), given["last_ns"].max() - given["first_ns"].min()
     step = max(float(span) * room / _SLICES / max(given["events"].sum(), 1), 1.0)

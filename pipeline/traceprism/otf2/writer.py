@@ -35,7 +35,7 @@ _ENDING = bytes([records.END_OF_FILE, records.END_OF_BUFFER])
 _EMPTY_HEADER = struct.pack("<BBQQ", records.CHUNK_HEADER, records.LITTLE_ENDIAN, 1, 0)
 _LAST_EVENT = 10  # its place in a chunk's header
 _CREATE_HANDLE, _DESTROY_HANDLE = 17, 18
-_DETAILS = {regions.ROOT: encoder.ROOT, regions.SENT: encoder.SENT, regions.RECEIVED: encoder.RECEIVED}
+_DETAILS = {regions.ROOT: encoder.ROOT, extrae.SENT: encoder.SENT, extrae.RECEIVED: encoder.RECEIVED}
 
 
 def write_archive(stream: Stream, path: Path | None, names: naming.Names) -> int:
@@ -78,7 +78,7 @@ def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
         timeline = Timeline(stream, sends_at="physical_send_ns", least_line=regions.FIRST_LINE)
     else:  # Paraver's physical send may lie after the sending call
         timeline = Timeline(stream)
-    rank, definitions = naming.location_ranks(stream.threads["rank"], names.ranks), naming.Definitions()
+    rank, definitions = naming.location_ranks(stream.threads["rank"], names.ranks), naming.DefinitionRows()
     files = _EventFiles(members_of(anchor)[1] if anchor else None, rank)
     types, metrics = _metric_types(timeline, stream)
     totals = np.zeros((len(rank), np.count_nonzero(types[:, 0] == encoder.COUNTER)), np.int64)
@@ -147,16 +147,12 @@ class _EventFiles:
         self.locations["rank"], self.locations["callee"] = rank, -1
         self.locations["is_first"][np.unique(rank, return_index=True)[1]] = True
         self._folder = folder
-        self._held: list[
-            tuple[np.ndarray, ...]
-        ] = []  # bytes, the locations that they are of and how many of each, patches
+        self._held: list[tuple[np.ndarray, ...]] = []  # bytes, their locations, how many of each, and patches
         self._written = np.zeros(len(rank), np.int64)
 
     def add(self, steps: np.ndarray, totals: np.ndarray, tables: encoder.Tables) -> None:
-        before, room = (
-            self.locations["size"].copy(),
-            (len(steps) + 1) * (2 * encoder.MAX_STEP_BYTES + records.HEADER_SIZE),
-        )
+        before = self.locations["size"].copy()
+        room = (len(steps) + 1) * (2 * encoder.MAX_STEP_BYTES + records.HEADER_SIZE)
         out = encoder.Output(np.empty(room, np.uint8), np.zeros(2, np.int64), np.empty((len(steps), 3), np.int64))
         encoder.encode(steps, self.locations, totals, tables, out)
         if self._folder:

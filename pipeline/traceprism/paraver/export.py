@@ -81,6 +81,6 @@ def _fixed_point(records: Records, floating: list[int]) -> Records:
 
 
 def _labels_and_views(marks: Sequence[Mark], pcf: bytes) -> dict[str, bytes]:
-    blocks = "".join(event_type_block(m.type, m.label, m.names and {0: "End", **m.names}) for m in marks)
+    blocks = "".join(event_type_block(m.type, m.label, m.names) for m in marks)
     views = {f".{m.view}.cfg": _VIEW.format(name=m.label, type=m.type, largest=m.largest).encode() for m in marks}
     return {".pcf": pcf + ("\n" + blocks if blocks else "").encode()} | views

@@ -13,26 +13,34 @@ IO_SIZE, MPI_IO_SIZE = 40000011, 50000110
 TRACING = 40000012
 COUNTER_SET = 41999999
 INSTRUCTIONS, CYCLES = 42000050, 42000059
-MPI_P2P, MPI_COLLECTIVE, MPI_OTHER = 50000001, 50000002, 50000003
-COMMUNICATOR = 50100004
+MPI_P2P, MPI_COLLECTIVE, MPI_OTHER, MPI_ONE_SIDED, MPI_IO = range(50000001, 50000006)
+SENT, RECEIVED, COMMUNICATOR = 50100001, 50100002, 50100004  # of a collective
+OPENMP_PARALLEL, OPENMP_WORKSHARING, OPENMP_BARRIER = 60000001, 60000002, 60000005
 USER_FUNCTION = 60000019
+PTHREAD = 61000000
+HOST_CALL, KERNEL = 63000000, 63100000  # of CUDA
 CALLER, CALLER_LINE = 70000000, 80000000  # plus the depth, from 1
 MAX_COUNTERS = 256
+
+# States
+IDLE, NOT_CREATED = 0, 2
+IN_RECEIVE, IN_SEND, SYNCHRONISING, IN_TEST, FORK_JOIN, IN_WAIT = range(3, 9)
+IN_ISEND, IN_IRECV, IN_IO, IN_COLLECTIVE, UNTRACED, IN_OTHER, IN_SENDRECV = range(10, 17)
 
 _CALLS = {
     FLUSH: CallKind.FLUSH,
     **dict.fromkeys((IO_CALL, OLD_IO_WRITE), CallKind.IO),
     MPI_P2P: CallKind.MPI_P2P,
     MPI_COLLECTIVE: CallKind.MPI_COLLECTIVE,
-    **dict.fromkeys((MPI_OTHER, 50000004), CallKind.MPI_OTHER),
-    50000005: CallKind.MPI_IO,
-    # OpenMP parallel, worksharing, barrier, critical sections, work dispatch, join, taskwait; pthread
-    **dict.fromkeys((60000001, 60000002, 60000005, 60000006, 60000007, 60000011), CallKind.THREADING),
-    **dict.fromkeys((60000016, 60000022, 61000000), CallKind.THREADING),
+    **dict.fromkeys((MPI_OTHER, MPI_ONE_SIDED), CallKind.MPI_OTHER),
+    MPI_IO: CallKind.MPI_IO,
+    **dict.fromkeys((OPENMP_PARALLEL, OPENMP_WORKSHARING, OPENMP_BARRIER, PTHREAD), CallKind.THREADING),
+    # OpenMP's critical sections, work dispatch, join and taskwait
+    **dict.fromkeys((60000006, 60000007, 60000011, 60000016, 60000022), CallKind.THREADING),
     # outlined parallel, pthread and task functions
     **dict.fromkeys((60000018, 60000020, 60000023), CallKind.FUNCTION),
     # CUDA host and device; OpenCL host and device
-    **dict.fromkeys((63000000, 63000001, 63100000, 64000000, 64100000), CallKind.ACCELERATOR),
+    **dict.fromkeys((HOST_CALL, 63000001, KERNEL, 64000000, 64100000), CallKind.ACCELERATOR),
 }
 _UNKNOWN_LINES = ("0 (Unresolved)", "0 (_NOT_Found)")
 _FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)
@@ -64,12 +72,12 @@ STATE_NAMES = {
     16: "Send Receive",
 }
 _STATE_CALLS = {
-    **dict.fromkeys((3, 4, 6, 8, 10, 11, 16), CallKind.MPI_P2P),
-    **dict.fromkeys((5, 13), CallKind.MPI_COLLECTIVE),
-    7: CallKind.THREADING,
-    12: CallKind.IO,
-    14: CallKind.UNTRACED,
-    15: CallKind.MPI_OTHER,
+    **dict.fromkeys((IN_RECEIVE, IN_SEND, IN_TEST, IN_WAIT, IN_ISEND, IN_IRECV, IN_SENDRECV), CallKind.MPI_P2P),
+    **dict.fromkeys((SYNCHRONISING, IN_COLLECTIVE), CallKind.MPI_COLLECTIVE),
+    FORK_JOIN: CallKind.THREADING,
+    IN_IO: CallKind.IO,
+    UNTRACED: CallKind.UNTRACED,
+    IN_OTHER: CallKind.MPI_OTHER,
 }
 _CANONICAL_COUNTERS = {
     "instructions": (INSTRUCTIONS, r"PAPI_TOT_INS|(perf::)?(PERF_COUNT_HW_)?INSTRUCTIONS|INST_RETIRED[.:]ANY(_P)?"),
@@ -159,7 +167,7 @@ def describe_states(states: Collection[int], events: Collection[EventType], labe
     has_io_calls = bool(kinds & {CallKind.IO, CallKind.FLUSH})
 
     def stands_for(state: int) -> int:
-        kind = _STATE_CALLS.get(state, 0 if state in (0, RUNNING, 2) else CallKind.OTHER)
+        kind = _STATE_CALLS.get(state, 0 if state in (IDLE, RUNNING, NOT_CREATED) else CallKind.OTHER)
         recorded = has_io_calls if kind == CallKind.IO else has_runtime_calls and kind != CallKind.UNTRACED
         return 0 if recorded else kind
 

@@ -1,6 +1,8 @@
 """The header of a .prv file: the first line, and the communicators and comments before the first record."""
 
+import io
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
@@ -19,6 +21,7 @@ _FIRST_LINE = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _TOO_WIDE = f"the header declares more tasks or threads than the limit of {MAX_THREADS:,}"
+_NO_DATE = "01/01/1970 at 00:00"
 _BOM = b"\xef\xbb\xbf"
 _PARTIAL = b"#PARTIAL TRACE, salvaged from "
 
@@ -48,8 +51,11 @@ class Header:
         notes = [line.removeprefix(_PARTIAL) for line in self.lines if line.startswith(_PARTIAL)]
         return b"; ".join(notes).decode(errors="replace") or None
 
+    def with_comment(self, line: bytes) -> "Header":
+        return replace(self, lines=(*self.lines, line))
+
     def marked_partial(self, damage: str) -> "Header":
-        return replace(self, lines=(*self.lines, _PARTIAL + " ".join(damage.split()).encode(errors="replace")))
+        return self.with_comment(_PARTIAL + " ".join(damage.split()).encode(errors="replace"))
 
     def threads(self) -> Columns:
         rank = np.repeat(np.arange(self.ranks), np.diff(self.first_thread))
@@ -98,6 +104,18 @@ def read_header(stream: BinaryIO, name: str) -> Header:
         return _parse(lines[0].decode("latin-1"), sorted(lines[1:], key=lambda line: line.startswith(b"#")), size)
     except ValueError as error:
         raise InputError(f"{name}:{first_number}: {error}") from None
+
+
+def new_header(end_ns: int, threads: Columns, ranks: int, communicators: Mapping[int, np.ndarray]) -> Header:
+    """That of one application, given each thread's rank and node and each communicator's ranks, all from 0."""
+    rank, node, node_of_rank = threads["rank"], threads["node"], np.zeros(ranks, np.int64)
+    node_of_rank[rank] = node
+    cpus = ",".join(map(str, np.bincount(node).tolist()))
+    tasks = ",".join(map("{}:{}".format, np.bincount(rank, minlength=ranks).tolist(), (node_of_rank + 1).tolist()))
+    lines = [f"#Paraver ({_NO_DATE}):{end_ns}_ns:{node.max() + 1}({cpus}):1:{ranks}({tasks}),{len(communicators)}"]
+    for number, members in communicators.items():
+        lines.append(":".join(map(str, ["c", 1, number, len(members), *(members + 1).tolist()])))
+    return read_header(io.BytesIO("\n".join([*lines, ""]).encode()), "")
 
 
 def _parse(first_line: str, lines: list[bytes], size: int) -> Header:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
+from traceprism.atomic import write_whole
 from traceprism.errors import InputError
 from traceprism.paraver.header import Header, read_header
 from traceprism.paraver.source import open_source, trace_stem
@@ -26,33 +27,6 @@ def write_trace(path: Path, header: bytes, lines: Iterable[memoryview], companio
     """Write all of a .prv or .prv.gz or none of it, and companions by suffix. Returns the size of its text."""
     _require_replaceable(path, header, companions)
     return write_whole(path, chain([header], lines), {companion_path(path, s): own for s, own in companions.items()})
-
-
-def write_whole(path: Path, pieces: Iterable[bytes | memoryview], beside: Mapping[Path, bytes] | None = None) -> int:
-    """Write all of a file or none of it, compressed if it ends in .gz. Returns the size of the pieces."""
-    unfinished = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        stream = _open(unfinished, compressed=path.suffix.lower() == ".gz")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-    try:
-        with stream:
-            size = sum(map(stream.write, pieces))
-        for companion, content in (beside or {}).items():
-            companion.write_bytes(content)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    return size
-
-
-def _open(path: Path, *, compressed: bool) -> io.BufferedIOBase:
-    if not compressed:
-        return path.open("wb")
-    from xopen import xopen
-
-    return xopen(path, "wb", format="gz", threads=0)  # type: ignore[return-value]
 
 
 def _require_replaceable(path: Path, header: bytes, companions: Mapping[str, bytes]) -> None:

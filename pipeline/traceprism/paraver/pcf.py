@@ -36,9 +36,15 @@ def parse_pcf(content: bytes) -> Labels:
     return labels
 
 
-def event_type_block(event_type: int, label: str, values: Mapping[int, str] | None = None) -> str:
-    """The .pcf section that labels one event type."""
+def states_block(names: Mapping[int, str]) -> str:
+    return "".join(["STATES\n", *(f"{state}    {name}\n" for state, name in names.items())])
+
+
+def event_type_block(event_type: int, label: str, values: Mapping[int, str] | None = None, *, decimals: int = 0) -> str:
+    """The .pcf section that labels one event type. If it has `values`, 0 ends them."""
     lines = ["", "EVENT_TYPE", f"9    {event_type}    {label}"]
+    if decimals:
+        lines.append(f"PRECISION {decimals}")
     if values:
-        lines += ["VALUES", *(f"{value}    {text}" for value, text in values.items())]
+        lines += ["VALUES", *(f"{value}    {text}" for value, text in {0: "End", **values}.items())]
     return "".join(" ".join(line.splitlines()) + "\n" for line in lines) + "\n"

@@ -102,10 +102,8 @@ class Timeline:
         calls = np.flatnonzero((role == Role.CALL) | (role == Role.NESTED_CALL))
         steps[calls, ACTION], steps[calls, WHAT] = np.where(value[calls], ENTER, LEAVE), value[calls]
         steps[calls, VALUE], steps[calls, TAG] = pairs["type"][calls], role[calls] == Role.CALL
-        entries, lines = (
-            calls[value[calls] != 0],
-            np.flatnonzero((role == Role.CALLER_LINE) & (value >= self._least_line)),
-        )
+        entries = calls[value[calls] != 0]
+        lines = np.flatnonzero((role == Role.CALLER_LINE) & (value >= self._least_line))
         if len(entries):  # of an entry's callers, the nearest comes first
             owners = entries[(np.searchsorted(entries, lines) - 1).clip(min=0)]
             own = (thread[lines] == thread[owners]) & (time[lines] == time[owners])
@@ -135,10 +133,8 @@ class Timeline:
         received = messages["physical_receive_ns"]
         posted = np.minimum(messages["logical_receive_ns"], received)
         rest = messages["size"], messages["tag"], np.arange(len(sent))
-        sends, receives = (
-            _steps(SEND, sender, sent, receiver, *rest),
-            _steps(RECEIVE, receiver, received, sender, *rest),
-        )
+        sends = _steps(SEND, sender, sent, receiver, *rest)
+        receives = _steps(RECEIVE, receiver, received, sender, *rest)
         # A blocking receive is matched where it completes, so it is posted first.
         by_completion = np.lexsort((sent, received))
         posts = _steps(POST, receiver, posted, sender, *rest)[by_completion]
@@ -177,10 +173,7 @@ class Timeline:
 
     def _nested(self, steps: np.ndarray) -> np.ndarray:
         entries = int(np.count_nonzero(steps[:, ACTION] == ENTER))
-        calls, kept = (
-            np.empty((len(self._open) + entries, 3), np.int64),
-            np.empty((len(self._open) + entries, 3), np.int64),
-        )
+        calls, kept = np.empty((2, len(self._open) + entries, 3), np.int64)
         calls[: len(self._open)] = self._open
         nested = np.empty((len(steps) + len(calls), steps.shape[1]), np.int64)
         count = _nest(steps, self._tops, self._last, calls, len(self._open), nested)
@@ -220,12 +213,8 @@ def _nest(steps: np.ndarray, tops: np.ndarray, last: np.ndarray, calls: np.ndarr
             out[count, ACTION], out[count, WHAT] = LEAVE, calls[tops[lane], _CALLEE]
             tops[lane], count = calls[tops[lane], _BELOW], count + 1
         if action == ENTER:
-            calls[used, _CALLEE], calls[used, _TYPE], calls[used, _BELOW] = (
-                steps[row, WHAT],
-                steps[row, VALUE],
-                tops[lane],
-            )
-            tops[lane], used = used, used + 1
+            calls[used, _CALLEE], calls[used, _TYPE] = steps[row, WHAT], steps[row, VALUE]
+            calls[used, _BELOW], tops[lane], used = tops[lane], used, used + 1
         if action != LEAVE:
             for column in range(LINE + 1):
                 out[count, column] = steps[row, column]
