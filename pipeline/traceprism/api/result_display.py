@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from traceprism.units import format_duration
+from traceprism.units import counted, format_duration
 
 _ROWS = 8
 _FACTORS = {
@@ -44,7 +44,7 @@ def _share(value: float | None) -> str:
 def headline(summary: Mapping[str, Any]) -> str:
     trace, loops = summary["trace"], len(summary["regions"])
     return (
-        f"{trace['ranks']:,} rank{'s' * (trace['ranks'] != 1)}, "
+        f"{counted(trace['ranks'], 'rank')}, "
         f"{format_duration(trace['end_ns'] - trace['begin_ns'])}, {loops or 'no'} loop{'s' * (loops > 1)}, "
         f"parallel efficiency {_share(summary['efficiency']['parallel_efficiency'])}"
         + ", partial"

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from traceprism.errors import InputError
 from traceprism.runtime.workspace import replacing
 from traceprism.settings.batch import SweepSettings
+from traceprism.summary import main_loop
 
 FILE = "catalogue.parquet"
 DONE, FAILED, STARTED = "done", "failed", "started"
@@ -45,8 +46,8 @@ def write_catalogue(folder: Path, runs: list[Run]) -> None:
 
 
 def figures(summary: Mapping[str, Any]) -> Run:
-    """The columns that come from a run's summary. The loop is the one that takes the most time."""
-    loop: dict[str, Any] = max(summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default={})
+    """The columns that come from a run's summary."""
+    loop = main_loop(summary["regions"]) or {}
     return (
         {name: summary["trace"][name] for name in ("ranks", "threads", "salvaged")}
         | {name: summary["efficiency"][name] for name in ("runtime_ns", *EFFICIENCIES)}

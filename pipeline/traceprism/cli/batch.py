@@ -8,11 +8,9 @@ import typer
 from typer import Argument, Option
 
 import traceprism
-from traceprism.cli.commands import Config, Overrides, Quiet, app
 from traceprism.cli.console import show_progress
+from traceprism.cli.options import Config, Overrides, Quiet, settings_of
 from traceprism.cli.text import printable
-
-__all__ = ["app"]
 
 Watched = Annotated[Path, Argument(metavar="FOLDER", help="Where traces appear, at any depth.")]
 Results = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder of the catalogue and the results.")]
@@ -29,7 +27,6 @@ def _note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-@app.command()
 def submit(
     traces: Annotated[list[Path], Argument(metavar="TRACE...", help="Several make a job array.", readable=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="For several traces, a folder each in it.")],
@@ -43,7 +40,7 @@ def submit(
     overrides: Overrides = None,
 ) -> None:
     """Analyse traces in a Slurm job sized for them, and print its id."""
-    settings = traceprism.load_settings(config, overrides or ())
+    settings = settings_of(config, overrides)
     sent = traceprism.submit(
         traces, output, settings, site=site, after=after, size=size, nodes=nodes, time=time, dry_run=dry_run
     )
@@ -53,7 +50,6 @@ def submit(
         _note(f"{shape.format(**sent)}; the log goes to {sent['logs']}")
 
 
-@app.command()
 def sweep(
     folder: Watched,
     output: Results,
@@ -63,7 +59,7 @@ def sweep(
     quiet: Quiet = False,
 ) -> None:
     """Analyse the new traces under a folder, and flag regressions."""
-    settings = traceprism.load_settings(config, overrides or ())
+    settings = settings_of(config, overrides)
     with show_progress(quiet=quiet):
         report = traceprism.sweep(folder, output, settings)
     if report["busy"]:
@@ -80,7 +76,6 @@ def sweep(
         raise typer.Exit(1)
 
 
-@app.command()
 def schedule(
     folder: Watched,
     output: Results,
@@ -95,7 +90,7 @@ def schedule(
     overrides: Overrides = None,
 ) -> None:
     """Have Slurm sweep a folder every day."""
-    settings = traceprism.load_settings(config, overrides or ())
+    settings = settings_of(config, overrides)
     plan = traceprism.schedule(
         folder,
         output,

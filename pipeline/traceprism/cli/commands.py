@@ -1,8 +1,6 @@
-"""The commands: options in, one call of the public API, text out."""
+"""The commands on one trace: options in, one call of the public API, text out."""
 
 import json
-from collections.abc import Iterable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +9,9 @@ from typer import Argument, Option
 
 import traceprism
 from traceprism.cli import text
-from traceprism.cli.console import show_progress
+from traceprism.cli.console import show, show_progress
+from traceprism.cli.options import Config, Overrides, Quiet, Salvage, Verbose, settings_of
 from traceprism.units import format_duration, format_size
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Trace = Annotated[
     Path, Argument(metavar="TRACE", help="A .prv or .prv.gz file, or an OTF2 anchor or its folder.", readable=False)
@@ -26,35 +23,8 @@ OutputFolder = Annotated[
 OutputTrace = Annotated[
     Path, Option("--output", "-o", metavar="OUT.prv", help="A .prv, .prv.gz, .otf2 or .json (for Perfetto).")
 ]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting; may be repeated.")
-]
-Salvage = Annotated[bool, Option("--salvage", help="Read what can be read of a damaged trace; results say so.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
-Verbose = Annotated[bool, Option("--verbose", "-v", help="Log the time of every step.")]
 
 
-def _show(lines: Iterable[str]) -> None:
-    print("\n".join(lines))
-
-
-def _with_salvage(overrides: list[str] | None, salvage: bool) -> list[str]:
-    return [*(overrides or ()), *["ingest.salvage=true"] * salvage]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        _show([f"traceprism {version('traceprism')}"])
-        raise typer.Exit
-
-
-@app.callback()
-def options(_: Annotated[bool, Option("--version", callback=_show_version, help="Show the version.")] = False) -> None:
-    """Post-mortem analysis of large HPC traces."""
-
-
-@app.command()
 def analyze(
     trace: Trace,
     output: OutputFolder,
@@ -65,13 +35,12 @@ def analyze(
     verbose: Verbose = False,
 ) -> None:
     """Find a trace's loops, clusters and efficiency, and cut it."""
-    settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
+    settings = settings_of(config, overrides, salvage)
     with show_progress(quiet=quiet, verbose=verbose):
         result = traceprism.analyze(trace, output, settings)
-    _show(text.summary_lines(result.summary, str(output)))
+    show(text.summary_lines(result.summary, str(output)))
 
 
-@app.command()
 def ingest(
     trace: Trace,
     output: OutputFolder,
@@ -82,24 +51,22 @@ def ingest(
     verbose: Verbose = False,
 ) -> None:
     """Read a trace into a Parquet store, and nothing more."""
-    settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
+    settings = settings_of(config, overrides, salvage)
     with show_progress(quiet=quiet, verbose=verbose):
         held = traceprism.ingest(trace, output, settings)
-    _show(text.trace_lines(held))
+    show(text.trace_lines(held))
 
 
-@app.command()
 def cluster(
     folder: Folder, config: Config = None, overrides: Overrides = None, quiet: Quiet = False, verbose: Verbose = False
 ) -> None:
     """Cluster a store's bursts again, without reading the trace."""
-    settings = traceprism.load_settings(config, overrides or ())
+    settings = settings_of(config, overrides)
     with show_progress(quiet=quiet, verbose=verbose):
         result = traceprism.cluster(folder, settings)
-    _show(text.summary_lines(result.summary, str(folder)))
+    show(text.summary_lines(result.summary, str(folder)))
 
 
-@app.command()
 def info(
     path: Annotated[Path, Argument(metavar="TRACE_OR_DIR", readable=False)],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -108,10 +75,9 @@ def info(
     """Show what a trace or store holds, and the time per call."""
     with show_progress(quiet=quiet):
         found = traceprism.info(path)
-    _show([json.dumps(found, indent=1)] if as_json else text.info_lines(found))
+    show([json.dumps(found, indent=1)] if as_json else text.info_lines(found))
 
 
-@app.command()
 def export(
     folder: Folder,
     output: OutputTrace,
@@ -121,10 +87,9 @@ def export(
     """Write a store as the whole trace again."""
     with show_progress(quiet=quiet):
         written = traceprism.export(folder, output, clusters=clusters)
-    _show([f"{text.printable(written['path'])}: {format_size(written['bytes'])} of text"])
+    show([f"{text.printable(written['path'])}: {format_size(written['bytes'])} of text"])
 
 
-@app.command()
 def trim(
     folder: Folder,
     output: OutputTrace,
@@ -154,10 +119,9 @@ def trim(
             event_types=events,
             min_burst=min_burst or 0,
         )
-    _show([text.cut_line(cut)])
+    show([text.cut_line(cut)])
 
 
-@app.command()
 def synth(
     context: typer.Context,
     output: OutputTrace,
@@ -186,4 +150,4 @@ def synth(
     with show_progress(quiet=quiet):
         truth = traceprism.synthesize(output, **program)
     planted = f"{ranks:,} ranks, {truth['program']['iterations']:,} iterations, {format_duration(truth['duration_ns'])}"
-    _show([f"{text.printable(str(output))}: {planted}, {format_size(output.stat().st_size)}"])
+    show([f"{text.printable(str(output))}: {planted}, {format_size(output.stat().st_size)}"])

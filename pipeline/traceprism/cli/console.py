@@ -1,14 +1,18 @@
-"""Progress on standard error: bars on a terminal, plain lines anywhere else."""
+"""Results on standard output. Progress on standard error: bars on a terminal, plain lines anywhere else."""
 
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from traceprism.runtime.progress import listen, log
 
 _LOG_EVERY_S = 30
+
+
+def show(lines: Iterable[str]) -> None:
+    print("\n".join(lines))
 
 
 def show_progress(*, quiet: bool = False, verbose: bool = False) -> AbstractContextManager:

@@ -56,7 +56,7 @@ def main() -> None:
 
 
 def _command() -> int:
-    from traceprism.cli.studies import app
+    from traceprism.cli.app import app
 
     try:
         app(prog_name="traceprism")

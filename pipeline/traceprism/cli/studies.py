@@ -7,12 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import traceprism
-from traceprism.cli.batch import app
-from traceprism.cli.commands import Config, Overrides, Quiet, Salvage, _show, _with_salvage
-from traceprism.cli.console import show_progress
+from traceprism.cli.console import show, show_progress
+from traceprism.cli.options import Config, Overrides, Quiet, Salvage, settings_of
 from traceprism.cli.study_text import compare_lines, scaling_lines
-
-__all__ = ["app"]
 
 Kind = StrEnum("Kind", ["auto", "strong", "weak"])
 Scope = StrEnum("Scope", ["auto", "run", "loop"])
@@ -24,7 +21,6 @@ Study = Annotated[Path, Option("--output", "-o", metavar="DIR", help="A new or e
 Compared = Annotated[Scope, Option(help="Compare whole runs, or iterations of their main loop.")]
 
 
-@app.command()
 def scaling(
     runs: Runs,
     output: Study,
@@ -40,13 +36,12 @@ def scaling(
     quiet: Quiet = False,
 ) -> None:
     """Explain the speedup of runs of several sizes, and predict it."""
-    settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
+    settings = settings_of(config, overrides, salvage)
     with show_progress(quiet=quiet):
         study = traceprism.scaling(runs, output, settings, predict=predict or (), kind=kind.value, scope=scope.value)
-    _show(scaling_lines(study, str(output)))
+    show(scaling_lines(study, str(output)))
 
 
-@app.command()
 def compare(
     runs: Runs,
     output: Study,
@@ -57,7 +52,7 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Rank what changed between two runs, or group more by behaviour."""
-    settings = traceprism.load_settings(config, _with_salvage(overrides, salvage))
+    settings = settings_of(config, overrides, salvage)
     with show_progress(quiet=quiet):
         study = traceprism.compare(runs, output, settings, scope=scope.value)
-    _show(compare_lines(study, str(output)))
+    show(compare_lines(study, str(output)))

@@ -1,15 +1,15 @@
 """Studies as short text for a terminal or a job's log."""
 
+from pathlib import Path
 from typing import Any
 
-from traceprism.cli.text import _percent, _table, printable
+from traceprism.cli.text import percent, printable, table
 from traceprism.studies.names import FACTORS, factor_name
+from traceprism.summary import Json, all_factors
 from traceprism.units import format_duration
 
 _ROWS, _COLUMNS = 8, 8
 _SMALL = 0.005  # of the time compared
-
-Json = dict[str, Any]
 
 
 def scaling_lines(study: Json, folder: str) -> list[str]:
@@ -20,10 +20,10 @@ def scaling_lines(study: Json, folder: str) -> list[str]:
     lines += [f"  Not fitted: {run['label']}: {run['anomaly']}" for run in runs if run["anomaly"]]
     if limit := study["limit"]:
         at = limit["run"]
-        rows = [(own["kind"], _percent(own["loss"][at]), own["name"]) for own in study["losses"]]
+        rows = [(own["kind"], percent(own["loss"][at]), own["name"]) for own in study["losses"]]
         shown = [row for row, own in zip(rows, study["losses"], strict=True) if own["loss"][at] >= _SMALL][:_ROWS]
         head = f"Time lost in {runs[at]['label']}, against perfect scaling"
-        lines += ["", limit["text"], "", head, *_table(("kind", "share", "where"), shown)]
+        lines += ["", limit["text"], "", head, *table(("kind", "share", "where"), shown)]
     else:
         lines += ["", "No factor has fallen by more than 2%."]
     return _finished([*lines, *_prediction_lines(study)], study, folder, "scaling.html")
@@ -36,10 +36,10 @@ def _factor_table(study: Json, runs: list[Json]) -> list[str]:
         ("speedup", *("-" if run["speedup"] is None else f"{run['speedup']:.2f}" for run in runs)),
     ]
     for name, (depth, label) in FACTORS.items():
-        values = [(run | (run.get("hybrid") or {})).get(name) for run in runs]
+        values = [all_factors(run).get(name) for run in runs]
         if any(value is not None for value in values):
-            rows.append(("  " * depth + label, *map(_percent, values)))
-    return _table(("", *(run["label"] for run in runs), ""), [(*row, "") for row in rows])
+            rows.append(("  " * depth + label, *map(percent, values)))
+    return table(("", *(run["label"] for run in runs), ""), [(*row, "") for row in rows])
 
 
 def _prediction_lines(study: Json) -> list[str]:
@@ -59,7 +59,7 @@ def _prediction_lines(study: Json) -> list[str]:
     ]
     heads = study["axis"], "speedup", f"{study['fit']['level']:.0%} interval", "time", "Amdahl", "reliability", "limit"
     doubts = [f"  At {own['size']:,}: {' '.join(own['reasons'])}" for own in predictions if own["reasons"]]
-    return ["", "Predictions", *_table(heads, rows), *doubts]
+    return ["", "Predictions", *table(heads, rows), *doubts]
 
 
 def compare_lines(study: Json, folder: str) -> list[str]:
@@ -69,14 +69,14 @@ def compare_lines(study: Json, folder: str) -> list[str]:
             f"{run['ranks']:,}",
             f"{run['threads']:,}",
             format_duration(run["time_ns"]),
-            _percent(run["parallel_efficiency"]),
+            percent(run["parallel_efficiency"]),
             f"{run['ipc']:.2f}" if run["ipc"] else "-",
             run["group"] or "",
         )
         for run in study["runs"]
     ]
     time, group = "iteration" if study["scope"] == "loop" else "time", "group" * bool(study["grouping"])
-    lines = [*_table(("run", "ranks", "threads", time, "efficiency", "IPC", group), rows), ""]
+    lines = [*table(("run", "ranks", "threads", time, "efficiency", "IPC", group), rows), ""]
     return _finished(
         lines + (_group_lines(study) if group else _difference_lines(study)), study, folder, "compare.html"
     )
@@ -95,7 +95,7 @@ def _difference_lines(study: Json) -> list[str]:
     factors = [
         (
             factor_name(own["factor"]),
-            *_both(own["values"], str if own["factor"] == "threads" else _percent),
+            *_both(own["values"], str if own["factor"] == "threads" else percent),
             _signed(own["change_ns"]),
             "",
         )
@@ -128,7 +128,7 @@ def _difference_lines(study: Json) -> list[str]:
         ("By cluster and call, per thread", ("kind", "first", "second", "change", "where"), changes),
         ("Loops", ("ids", "iterations", "first period", "second period", "change in all", ""), loops),
     ):
-        lines += ["", title, *_table(heads, rows)] if rows else []
+        lines += ["", title, *table(heads, rows)] if rows else []
     return lines
 
 
@@ -146,9 +146,9 @@ def _group_lines(study: Json) -> list[str]:
         for group in groups
     ]
     head = f"{len(groups)} groups, silhouette {grouping['silhouette']:.2f}, on {', '.join(grouping['selected'])}"
-    return [head, *_table(("group", "runs", "typical", "unlike the other runs in"), rows)]
+    return [head, *table(("group", "runs", "typical", "unlike the other runs in"), rows)]
 
 
 def _finished(lines: list[str], study: Json, folder: str, page: str) -> list[str]:
     notes = ["", *(f"Note: {note}" for note in study["notes"])] if study["notes"] else []
-    return [printable(line) for line in (*lines, *notes, "", f"Results are in {folder}; open {page}")]
+    return [printable(line) for line in (*lines, *notes, "", f"Results are in {folder}; open {Path(folder, page)}")]

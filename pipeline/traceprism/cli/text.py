@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api.layout import REPORT
+from traceprism.summary import rank_factors
 from traceprism.units import counted, format_duration, format_size
 
 _ROWS, _FINDINGS = 8, 3
@@ -16,11 +17,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+def table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     """The first and last columns are text, the others numbers."""
     cells = [list(heads), *([printable(str(cell)) for cell in row] for row in rows)]
     first, *widths, _ = (max(len(row[column]) for row in cells) for column in range(len(heads)))
@@ -71,15 +72,15 @@ def _finding_lines(findings: list[dict[str, Any]]) -> list[str]:
 
 def _efficiency_lines(efficiency: dict[str, Any]) -> list[str]:
     def product(whole: str, parts: Iterable[tuple[str, float | None]]) -> str:
-        return f"{whole} = " + " x ".join(f"{name} {_percent(share)}" for name, share in parts)
+        return f"{whole} = " + " x ".join(f"{name} {percent(share)}" for name, share in parts)
 
-    whole = f"Parallel efficiency {_percent(efficiency['parallel_efficiency'])}"
+    whole = f"Parallel efficiency {percent(efficiency['parallel_efficiency'])}"
     if hybrid := efficiency["hybrid"]:
         levels = [(name, hybrid[f"{name.lower()}_parallel_efficiency"]) for name in ("MPI", "OpenMP")]
-        lines, whole = [product(whole, levels)], f"MPI {_percent(hybrid['mpi_parallel_efficiency'])}"
+        lines, whole = [product(whole, levels)], f"MPI {percent(hybrid['mpi_parallel_efficiency'])}"
     else:
         lines = []
-    own = {name.removeprefix("mpi_"): share for name, share in (hybrid or efficiency).items()}
+    own = rank_factors(efficiency)
     parts = ("serialization", "transfer") if own["transfer_efficiency"] is not None else ("communication",)
     named = [(name.replace("z", "s"), own[f"{name}_efficiency"]) for name in parts]
     lines.append(product(whole, [("load balance", own["load_balance"]), *named]))
@@ -98,7 +99,7 @@ def _loop_lines(regions: list[dict[str, Any]]) -> list[str]:
         notes = [region["evidence"][0], *[f"{perturbed} perturbed"] * bool(perturbed)]
         notes += [f"drifts {region['drift']:+.0%}"] * region["drifts"]
         times = map(format_duration, (region["period_ns"], region["begin_ns"], region["end_ns"]))
-        shares = _percent(region["efficiency"]["parallel_efficiency"]), f"{region['confidence']:.2f}"
+        shares = percent(region["efficiency"]["parallel_efficiency"]), f"{region['confidence']:.2f}"
         rows.append(
             (
                 "  " * depth[region["id"]] + str(region["id"]),
@@ -110,7 +111,7 @@ def _loop_lines(regions: list[dict[str, Any]]) -> list[str]:
         )
     return [
         "Loops",
-        *_table(("id", "iterations", "period", "from", "to", "efficiency", "confidence", "evidence"), rows),
+        *table(("id", "iterations", "period", "from", "to", "efficiency", "confidence", "evidence"), rows),
     ]
 
 
@@ -118,9 +119,9 @@ def _cluster_lines(clustering: dict[str, Any]) -> list[str]:
     if not (clusters := clustering["clusters"]):
         return ["No clusters found"]
     score = "" if clustering["spmd_score"] is None else f", SPMD score {clustering['spmd_score']:.2f}"
-    rows = [(own["id"], f"{own['bursts']:,}", _percent(own["time_share"]), "") for own in clusters[:_ROWS]]
-    head = f"Clusters: {len(clusters)}, noise {_percent(clustering['noise_time_share'])} of the time{score}"
-    return [head, *_table(("id", "bursts", "time", ""), rows)]
+    rows = [(own["id"], f"{own['bursts']:,}", percent(own["time_share"]), "") for own in clusters[:_ROWS]]
+    head = f"Clusters: {len(clusters)}, noise {percent(clustering['noise_time_share'])} of the time{score}"
+    return [head, *table(("id", "bursts", "time", ""), rows)]
 
 
 def _metric_lines(metrics: dict[str, Any]) -> list[str]:
@@ -133,7 +134,7 @@ def _metric_lines(metrics: dict[str, Any]) -> list[str]:
     sensors = sorted((own for own in metrics["energy"] if own["energy"] is not None), key=lambda own: -own["energy"])
     if sensors:
         rows = [(f"{own['energy']:.5g}", own["unit"] or "?", own["label"]) for own in sensors[:_ROWS]]
-        lines += _table(("energy", "unit", "sensor"), rows)
+        lines += table(("energy", "unit", "sensor"), rows)
         lines += ["  ?: the trace declares no unit; set metrics.scale"] * any(not own["unit"] for own in sensors)
     return lines
 
@@ -151,7 +152,7 @@ def info_lines(info: dict[str, Any]) -> list[str]:
     trace, lines = info["trace"], trace_lines(info["trace"])
     if info["event_types"]:
         rows = [(event["type"], f"{event['count']:,}", event["label"]) for event in info["event_types"]]
-        lines += ["", "Event types", *_table(("type", "count", "label"), rows)]
+        lines += ["", "Event types", *table(("type", "count", "label"), rows)]
     if info["profile"]:
         total = ((trace["end_ns"] or 0) - (trace["begin_ns"] or 0)) * trace["threads"]
         calls = [
@@ -159,10 +160,10 @@ def info_lines(info: dict[str, Any]) -> list[str]:
                 call["kind"],
                 f"{call['calls']:,}",
                 format_duration(call["total_ns"]),
-                _percent(call["total_ns"] / total if total > 0 else None),
+                percent(call["total_ns"] / total if total > 0 else None),
                 call["name"],
             )
             for call in info["profile"]
         ]
-        lines += ["", "Time per call, over all threads", *_table(("kind", "calls", "time", "share", "name"), calls)]
+        lines += ["", "Time per call, over all threads", *table(("kind", "calls", "time", "share", "name"), calls)]
     return lines

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from traceprism.arrays import Columns
 from traceprism.store.model import PERTURBING_KINDS
+from traceprism.summary import call_at, main_loop, rank_factors
 
 OVERHEAD_COLUMNS = ["io_ns", "flush_ns", "untraced_ns"]
 
@@ -40,8 +41,7 @@ class Scope:
 
     def mpi(self, factor: str) -> float | None:
         """A factor of the ranks, without what their threads lose."""
-        hybrid = self.efficiency["hybrid"]
-        return hybrid[f"mpi_{factor}"] if hybrid else self.efficiency[factor]
+        return rank_factors(self.efficiency)[factor]
 
     @property
     def overhead_ns(self) -> float:
@@ -55,16 +55,12 @@ class Scope:
 
     def holds(self, cluster: dict[str, Any]) -> bool:
         """Trends are taken over the longest loop, so only that loop's clusters can be told from the rest."""
-        longest = max(self.summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default=None)
+        longest = main_loop(self.summary["regions"])
         in_longest = bool(cluster["trend"]) and cluster["trend"]["share_in_loop"] > 0.5
         return self.region is None or in_longest == (self.region is longest)
 
     def share(self, time_ns: float) -> str:
         return f"{time_ns / self.runtime_ns:.0%} of {self.name}"
-
-
-def call_at(name: str, location: str | None) -> str:
-    return f"{name} at {location}" if location else name
 
 
 def cluster_place(cluster: dict[str, Any]) -> str:

@@ -11,17 +11,17 @@ import zarr
 
 from traceprism.api.layout import BURSTS, SIGNALS, STORE
 from traceprism.bursts.activity import Activity
-from traceprism.report.parts import Fields
 from traceprism.report.plots import TimeUnit
 from traceprism.store.model import Window
 from traceprism.store.store import Store
 from traceprism.structure import iterations
+from traceprism.summary import Json
 
 
 @dataclass(frozen=True)
 class Analysed:
     folder: Path
-    summary: Fields
+    summary: Json
 
     @cached_property
     def store(self) -> Store:
@@ -71,19 +71,19 @@ class Analysed:
         return [f"{rank}.{thread}" if self.is_threaded else str(rank) for rank, thread in places]
 
     @cached_property
-    def loops(self) -> list[Fields]:
+    def loops(self) -> list[Json]:
         """By falling time, those at the top first: the first is the main loop."""
         return sorted(self.summary["regions"], key=lambda own: (self.depth(own) > 0, -own["efficiency"]["runtime_ns"]))
 
-    def depth(self, loop: Fields) -> int:
+    def depth(self, loop: Json) -> int:
         parent = next((own for own in self.summary["regions"] if own["id"] == loop["parent"]), None)
         return 1 + self.depth(parent) if parent else 0
 
-    def share(self, loop: Fields) -> float:
+    def share(self, loop: Json) -> float:
         return loop["efficiency"]["runtime_ns"] / self.runtime_ns
 
     @property
-    def main_cut(self) -> Fields | None:
+    def main_cut(self) -> Json | None:
         return next((cut for cut in self.summary["trimmed"] if cut["region"] == self.loops[0]["id"]), None)
 
     def time_holding(self, bursts: int) -> int:
@@ -93,7 +93,7 @@ class Analysed:
     def signal(self, name: str) -> zarr.Array:
         return zarr.open_array(self.folder / SIGNALS / name, mode="r", zarr_format=3)
 
-    def iterations(self, loop: Fields, names: list[str]) -> pa.Table:
+    def iterations(self, loop: Json, names: list[str]) -> pa.Table:
         """In Arrow, where a million causes of perturbation stay codes."""
         file = pq.ParquetFile(pa.OSFile(str(self.folder / iterations.FILE)), read_dictionary=["perturbation"])
         column, groups = file.schema_arrow.get_field_index("region"), range(file.num_row_groups)

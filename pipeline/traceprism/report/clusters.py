@@ -12,13 +12,11 @@ from traceprism.report.parts import (
     Absent,
     Block,
     Cell,
-    Fields,
     Figure,
     Row,
     Spec,
     Table,
     Text,
-    counted,
     duration,
     number,
     percent,
@@ -28,6 +26,8 @@ from traceprism.report.parts import (
 )
 from traceprism.report.reducing import block_size
 from traceprism.store.model import Window
+from traceprism.summary import Json
+from traceprism.units import counted
 
 _LISTED, _POINTS = 64, 500  # clusters in the table; bursts of each colour in the scatter
 _THREADS, _BARS, _READ = 32, 3000, 1 << 19  # threads and bursts drawn in the window, and bursts read for it
@@ -66,7 +66,7 @@ def _groups(labels: np.ndarray) -> list[tuple[int, str, np.ndarray]]:
     return [(own, name, rows) for own, name in names.items() if len(rows := np.flatnonzero(group == own))]
 
 
-def _table(listed: list[Fields], ranks: int) -> Table:
+def _table(listed: list[Json], ranks: int) -> Table:
     has_ipc = any(cluster["ipc"] for cluster in listed)
     rows: list[Row] = [
         [
@@ -89,11 +89,11 @@ def _table(listed: list[Fields], ranks: int) -> Table:
     return Table("Clusters by time", [*heads, "Runs between"], rows, caption, shown=len(plots.COLOURS))
 
 
-def _trend(trend: Fields | None) -> str:
+def _trend(trend: Json | None) -> str:
     return MISSING if not trend else "steady" if trend["direction"] == "steady" else f"{trend['change']:+.0%}"
 
 
-def _place(cluster: Fields) -> Cell:
+def _place(cluster: Json) -> Cell:
     ends = [cluster["locations"][0][end] or {} for end in ("from", "to")] if cluster["locations"] else []
     if not any(ends):
         return Cell(MISSING)

@@ -20,14 +20,13 @@ from traceprism.report.parts import (
     Spec,
     Table,
     Text,
-    counted,
     duration,
     percent,
     share_cell,
     words,
 )
 from traceprism.report.reducing import block_size
-from traceprism.units import format_size
+from traceprism.units import counted, format_size
 
 _SIDE = 128
 _WAITS = {"late_sender": "for a late sender", "late_receiver": "for a late receiver", "collective": "at a collective"}

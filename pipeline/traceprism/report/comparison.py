@@ -13,27 +13,27 @@ from traceprism.report.parts import (
     Absent,
     Block,
     Cell,
-    Fields,
     Figure,
     Row,
     Table,
     Text,
     Tiles,
-    counted,
     duration,
     number,
     percent,
     words,
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
+from traceprism.summary import Json
+from traceprism.units import counted
 
 _BARS, _COLUMNS = 10, 8
 
 
-def write_compare_page(path: Path, study: Fields, command: list[str], settings: Fields | None = None) -> None:
+def write_compare_page(path: Path, study: Json, command: list[str], settings: Json | None = None) -> None:
     """`study` is the content of compare.json; `command` the words after `traceprism` that make it."""
     runs = study["runs"]
-    builders: dict[str, Callable[[Fields], list[Block]]]
+    builders: dict[str, Callable[[Json], list[Block]]]
     if study["difference"]:
         builders = {"Findings": _difference, "Changes": _changes, "Loops": _loops}
         title = f"{runs[0]['label']} → {runs[1]['label']}"
@@ -54,7 +54,7 @@ def _both(values: list | None, text: Callable[[Any], str]) -> str:
     return " → ".join(MISSING if value is None else text(value) for value in values)
 
 
-def _difference(study: Fields) -> list[Block]:
+def _difference(study: Json) -> list[Block]:
     difference, (first, second) = study["difference"], study["runs"]
     tiles = [
         (f"{time_name(study)}, first", duration(first["time_ns"]), first["label"]),
@@ -73,7 +73,7 @@ def _difference(study: Fields) -> list[Block]:
     return [Text(difference["text"], lead=True), *notes(study), Tiles(tiles), figure]
 
 
-def _change_bars(bars: list[tuple[str, float | None]]) -> Fields:
+def _change_bars(bars: list[tuple[str, float | None]]) -> Json:
     changes = [change or 0 for _, change in bars]
     unit, rows = plots.TimeUnit.fitting(max(map(abs, changes))), list(range(len(bars)))
     trace = {
@@ -95,7 +95,7 @@ def _change_bars(bars: list[tuple[str, float | None]]) -> Fields:
     return plots.plot([trace], x, y, 340)
 
 
-def _changes(study: Fields) -> list[Block]:
+def _changes(study: Json) -> list[Block]:
     changes = study["difference"]["changes"]
     forms: dict[str, tuple[str, Callable[[Any], str]]] = {
         "time_ns": ("Time per thread", duration),
@@ -120,7 +120,7 @@ def _changes(study: Fields) -> list[Block]:
     ]
 
 
-def _loops(study: Fields) -> list[Block]:
+def _loops(study: Json) -> list[Block]:
     if not (loops := study["difference"]["loops"]):
         return [Absent("Neither run has a loop.")]
     rows: list[Row] = [
@@ -137,7 +137,7 @@ def _loops(study: Fields) -> list[Block]:
     return [Table("Matched loops", heads, rows, "A dash is a loop that one of the runs lacks.")]
 
 
-def _grouping(study: Fields) -> list[Block]:
+def _grouping(study: Json) -> list[Block]:
     if not (grouping := study["grouping"]):
         return [Absent("The runs could not be grouped."), *notes(study)]
     groups, runs = grouping["groups"], study["runs"]
@@ -161,7 +161,7 @@ def _grouping(study: Fields) -> list[Block]:
     return [Text(text, lead=True), *notes(study), table, _components(study)]
 
 
-def _components(study: Fields) -> Figure:
+def _components(study: Json) -> Figure:
     grouping, traces = study["grouping"], []
     for index, group in enumerate(grouping["groups"]):
         x, y = zip(*(grouping["points"][run] for run in group["runs"]), strict=True)
@@ -180,7 +180,7 @@ def _components(study: Fields) -> Figure:
     )
 
 
-def _efficiency(study: Fields) -> list[Block]:
+def _efficiency(study: Json) -> list[Block]:
     runs = study["runs"]
     if study["difference"]:
         return efficiency_tree(list(zip(("First", "Second"), runs, strict=True)))
@@ -191,7 +191,7 @@ def _efficiency(study: Fields) -> list[Block]:
     return [Text(f"These are the typical runs of {counted(len(groups), 'group')}."), *efficiency_tree(columns)]
 
 
-def _runs(study: Fields, folder: Path) -> list[Block]:
+def _runs(study: Json, folder: Path) -> list[Block]:
     grouped = bool(study["grouping"])
     rows: list[Row] = [
         [

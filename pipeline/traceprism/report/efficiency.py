@@ -4,21 +4,9 @@ import numpy as np
 
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
-from traceprism.report.parts import (
-    MISSING,
-    Absent,
-    Block,
-    Cell,
-    Fields,
-    Figure,
-    Spec,
-    Table,
-    number,
-    percent,
-    spelled,
-    words,
-)
+from traceprism.report.parts import MISSING, Absent, Block, Cell, Figure, Spec, Table, number, percent, spelled, words
 from traceprism.report.reducing import extremes
+from traceprism.summary import Json, all_factors
 
 # Field, depth, and what a low value means.
 _PARALLEL = ("parallel_efficiency", 0, "Threads spend their time outside computation")
@@ -73,9 +61,9 @@ def _grade(value: float) -> int:
     return next(index for index, (least, *_) in enumerate(_GRADES) if round(value, 3) >= least)
 
 
-def efficiency_tree(columns: list[tuple[str, Fields]]) -> list[Block]:
+def efficiency_tree(columns: list[tuple[str, Json]]) -> list[Block]:
     """The factors of each named column, and why any were not measured."""
-    heads, fields = [name for name, _ in columns], [own | (own.get("hybrid") or {}) for _, own in columns]
+    heads, fields = [name for name, _ in columns], [all_factors(own) for _, own in columns]
     caption = (
         "Each factor is the product of those indented under it, so follow the lowest one down. "
         "Green is 80% or more, yellow ▽ is 60 to 80%, and red ▼ is less."
@@ -89,7 +77,7 @@ def efficiency_tree(columns: list[tuple[str, Fields]]) -> list[Block]:
     return [*tables, *_not_measured(fields)]
 
 
-def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list[Fields], caption: str) -> Table:
+def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list[Json], caption: str) -> Table:
     tree = [row for row in factors if row is _PARALLEL or any(own.get(row[0]) is not None for own in fields)]
     if all((own.get("load_balance_between_nodes") or 1) > 1 - 1e-9 for own in fields):  # as on one node
         tree = [row for row in tree if not row[0].endswith("_nodes")]
@@ -110,7 +98,7 @@ def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list
     return Table(title, columns, rows, caption, len(rows), picture)
 
 
-def _not_measured(fields: list[Fields]) -> list[Block]:
+def _not_measured(fields: list[Json]) -> list[Block]:
     by_reason: dict[str, dict[str, None]] = {}
     for own in fields:
         for name, reason in (own.get("not_measured") or {}).items():

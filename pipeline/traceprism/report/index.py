@@ -10,21 +10,8 @@ from traceprism.batch.catalogue import DONE, FILE, Run, read_catalogue
 from traceprism.report import plots
 from traceprism.report.efficiency import graded
 from traceprism.report.page import section, write_page
-from traceprism.report.parts import (
-    Absent,
-    Block,
-    Cell,
-    Figure,
-    Page,
-    Row,
-    Spec,
-    Table,
-    Text,
-    Tiles,
-    counted,
-    duration,
-    number,
-)
+from traceprism.report.parts import Absent, Block, Cell, Figure, Page, Row, Spec, Table, Text, Tiles, duration, number
+from traceprism.units import counted
 
 _LISTED, _PROGRAMS, _POINTS = 500, 40, 400  # the latest of each
 

@@ -6,22 +6,10 @@ import numpy as np
 
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
-from traceprism.report.parts import (
-    Absent,
-    Block,
-    Cell,
-    Fields,
-    Figure,
-    Row,
-    Spec,
-    Table,
-    counted,
-    duration,
-    percent,
-    share_cell,
-    words,
-)
+from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, duration, percent, share_cell, words
 from traceprism.report.reducing import block_means, block_size
+from traceprism.summary import Json
+from traceprism.units import counted
 
 _POINTS, _OUTLIERS, _VIEWS = 2000, 200, 6
 _CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "unexplained"}
@@ -46,7 +34,7 @@ def loops(run: Analysed) -> list[Block]:
     return [table, Figure("iterations", "Iteration times", caption, views)]
 
 
-def _row(run: Analysed, loop: Fields) -> Row:
+def _row(run: Analysed, loop: Json) -> Row:
     perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
     remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
     if loop["drifts"]:
@@ -69,7 +57,7 @@ def _row(run: Analysed, loop: Fields) -> Row:
     ]
 
 
-def _iterations(run: Analysed, loop: Fields) -> Spec:
+def _iterations(run: Analysed, loop: Json) -> Spec:
     rows = run.iterations(loop, ["runtime_ns", "parallel_efficiency", "perturbed", "perturbation"])
     unit, count = plots.TimeUnit.fitting(loop["median_period_ns"]), loop["iterations"]
     times, efficiencies = rows["runtime_ns"].to_numpy() / unit.ns, 100 * rows["parallel_efficiency"].to_numpy()

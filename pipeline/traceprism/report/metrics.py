@@ -6,23 +6,10 @@ import zarr
 from traceprism.api.layout import METRICS
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
-from traceprism.report.parts import (
-    Absent,
-    Block,
-    Cell,
-    Fields,
-    Figure,
-    Row,
-    Spec,
-    Table,
-    Text,
-    counted,
-    duration,
-    number,
-    percent,
-)
+from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, Text, duration, number, percent
 from traceprism.report.reducing import block_means, block_size, extremes
-from traceprism.units import format_size
+from traceprism.summary import Json
+from traceprism.units import counted, format_size
 
 _SIGNALS = f"{METRICS}/signals.zarr"
 _DRAWN, _POINTS, _SPECTRA, _COLUMNS = 24, 1024, 4, 256
@@ -49,7 +36,7 @@ def metrics(run: Analysed) -> list[Block]:
     return blocks
 
 
-def _io(io: Fields | None) -> Block:
+def _io(io: Json | None) -> Block:
     if not io:
         return Absent("The trace records no I/O.")
     text = f"I/O takes {duration(io['total_ns'])} over all threads, in {counted(io['calls'], 'call')}"
@@ -64,7 +51,7 @@ def _array(run: Analysed, name: str) -> np.ndarray:
     return np.asarray(zarr.open_array(run.folder / _SIGNALS / name, mode="r", zarr_format=3)[:])
 
 
-def _views(sensors: list[Fields], figures: list[Spec]) -> dict[str, Spec]:
+def _views(sensors: list[Json], figures: list[Spec]) -> dict[str, Spec]:
     """Labels may repeat, and names do not."""
     labels = [own["label"] for own in sensors]
     return {
@@ -73,7 +60,7 @@ def _views(sensors: list[Fields], figures: list[Spec]) -> dict[str, Spec]:
     }
 
 
-def _signals(run: Analysed, found: Fields, sensors: list[Fields]) -> Figure:
+def _signals(run: Analysed, found: Json, sensors: list[Json]) -> Figure:
     first = [(found["io"] or {}).get("signal"), *(sensor["name"] for sensor in sensors)]
     drawn = sorted(found["signals"], key=lambda own: [*first, own["name"]].index(own["name"]))[:_DRAWN]
     figures = []
@@ -92,7 +79,7 @@ def _signals(run: Analysed, found: Fields, sensors: list[Fields]) -> Figure:
     return Figure("metrics", "Recorded signals", caption, _views(drawn, figures))
 
 
-def _energy(run: Analysed, sensors: list[Fields]) -> Table:
+def _energy(run: Analysed, sensors: list[Json]) -> Table:
     kinds = [phase["kind"] for phase in run.summary["phases"]]
     shown = list(dict.fromkeys(kinds)) if len(set(kinds)) > 1 else []
 
@@ -117,7 +104,7 @@ def _energy(run: Analysed, sensors: list[Fields]) -> Table:
     return Table("Energy", [*heads, ">Run covered"], rows, caption, shown=6)
 
 
-def _modes(run: Analysed, sensor: Fields) -> Spec:
+def _modes(run: Analysed, sensor: Json) -> Spec:
     names = ("time_ns", "power", "trend", "frequency_hz", "hilbert")
     time, power, trend, frequency, hilbert = (_array(run, f"modes/{sensor['name']}/{name}") for name in names)
     x, size = time / run.unit.ns, block_size(len(time), _COLUMNS)

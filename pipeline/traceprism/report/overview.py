@@ -8,7 +8,6 @@ from traceprism.report.parts import (
     Block,
     Cell,
     Code,
-    Fields,
     Finding,
     Findings,
     Row,
@@ -16,12 +15,12 @@ from traceprism.report.parts import (
     Table,
     Text,
     Tiles,
-    counted,
     duration,
     percent,
 )
 from traceprism.report.provenance import shell_line
-from traceprism.units import format_size
+from traceprism.summary import Json, rank_factors
+from traceprism.units import counted, format_size
 
 _FINDINGS = 8
 
@@ -37,7 +36,7 @@ def findings(run: Analysed) -> list[Block]:
     ]
 
 
-def _finding(found: Fields) -> Finding:
+def _finding(found: Json) -> Finding:
     cost = "" if found["cost_ns"] is None else f"{duration(found['cost_ns'])} · {percent(found['share'], 0)} of the run"
     return Finding(found["title"], found["evidence"], found["severity"], cost)
 
@@ -94,10 +93,10 @@ def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
     ]
 
 
-def _time_split(efficiency: Fields) -> list[Block]:
+def _time_split(efficiency: Json) -> list[Block]:
     """The steps from the mean useful time to the longest, to the ideal run time and to the real one."""
     useful, hybrid = efficiency["parallel_efficiency"], efficiency["hybrid"]
-    level = {name.removeprefix("mpi_"): share for name, share in (hybrid or efficiency).items()}
+    level = rank_factors(efficiency)
     mean, longest = level["parallel_efficiency"], level["communication_efficiency"]
     shares = [("useful computation", useful, plots.BLUE)]
     shares += [("idle threads outside MPI", mean - useful, plots.SKY)] * bool(hybrid)

@@ -8,7 +8,6 @@ from typing import Any
 from traceprism.units import format_duration
 
 Spec = dict[str, Any]  # a plotly figure, or a part of one
-Fields = dict[str, Any]  # an object of a JSON document
 MISSING = "\N{EN DASH}"
 
 
@@ -127,10 +126,6 @@ def duration(ns: float | None) -> str:
 
 def number(value: float | None, form: str = ",") -> str:
     return MISSING if value is None else format(value, form)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def spelled(name: str) -> str:

@@ -7,11 +7,12 @@ import pywt
 
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
-from traceprism.report.parts import Absent, Block, Figure, Spec, counted, duration
+from traceprism.report.parts import Absent, Block, Figure, Spec, duration
 from traceprism.report.reducing import block_means, block_size
 from traceprism.runtime.graph import compute
 from traceprism.signals.binning import Grid, signal_graph
 from traceprism.signals.spectra import power_spectrum
+from traceprism.units import counted
 
 _SAMPLES, _COLUMNS, _VOICES = 8192, 512, 6  # of the scalogram; a voice is one of an octave's scales
 _ABOVE = 6  # times the longest loop's period is the longest shown

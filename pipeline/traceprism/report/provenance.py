@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
-from traceprism.report.parts import Block, Code, Fields, Table, Text, duration, words
+from traceprism.report.parts import Block, Code, Table, Text, duration, words
 from traceprism.settings.model import Settings
+from traceprism.summary import Json
 
 
-def reproduction(arguments: Iterable[str], settings: Fields | None) -> list[Block]:
+def reproduction(arguments: Iterable[str], settings: Json | None) -> list[Block]:
     """The command with the settings that are not defaults, and then all of them. `settings` is as in a summary."""
     defaults, command, rows = Settings().model_dump(mode="json"), ["traceprism", *arguments], []
     for section, values in (settings or {}).items():
@@ -52,7 +53,7 @@ def partial_warning(name: str, damage: str) -> str:
     return f"Partial result. {name} is damaged, and only its readable part was analysed: {damage.rstrip('.')}."
 
 
-def trace_input(summary: Fields) -> list[Block]:
+def trace_input(summary: Json) -> list[Block]:
     trace = summary["trace"]
     records = ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items())
     counters = f"Counters: {', '.join(trace['counters'])}." if trace["counters"] else "It has no hardware counters."

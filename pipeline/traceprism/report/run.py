@@ -11,12 +11,13 @@ from traceprism.report.loops import loops
 from traceprism.report.metrics import metrics
 from traceprism.report.overview import findings
 from traceprism.report.page import section, write_page
-from traceprism.report.parts import Fields, Page, Section, counted, duration
+from traceprism.report.parts import Page, Section, duration
 from traceprism.report.periodicity import periodicity
 from traceprism.report.provenance import partial_warning, reproduction, trace_input
 from traceprism.report.timeline import timeline
 from traceprism.runtime.progress import step
-from traceprism.units import format_size
+from traceprism.summary import Json
+from traceprism.units import counted, format_size
 
 _SECTIONS = {
     "Findings": findings,
@@ -33,7 +34,7 @@ _SECTIONS = {
 _FORMATS = {"prv": "Paraver", "otf2": "OTF2"}
 
 
-def write_report(path: Path, summary: Fields, trace: str | Path) -> None:
+def write_report(path: Path, summary: Json, trace: str | Path) -> None:
     """Write the page `path` in the folder that holds the stages of `summary`, which was made from `trace`."""
     run, held = Analysed(path.absolute().parent, summary), summary["trace"]
     source = Path(trace).absolute()

@@ -12,7 +12,6 @@ from traceprism.report.parts import (
     Absent,
     Block,
     Cell,
-    Fields,
     Figure,
     Row,
     Spec,
@@ -25,6 +24,7 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
+from traceprism.summary import Json, all_factors
 
 _FACTORS = (
     "load_balance",
@@ -35,9 +35,9 @@ _FACTORS = (
 )
 
 
-def write_scaling_page(path: Path, study: Fields, command: list[str], settings: Fields | None = None) -> None:
+def write_scaling_page(path: Path, study: Json, command: list[str], settings: Json | None = None) -> None:
     """`study` is the content of scaling.json; `command` the words after `traceprism` that make it."""
-    builders: dict[str, Callable[[Fields], list[Block]]] = {
+    builders: dict[str, Callable[[Json], list[Block]]] = {
         "Findings": _findings,
         "Predictions": _predictions,
         "Efficiency": _efficiency,
@@ -50,7 +50,7 @@ def write_scaling_page(path: Path, study: Fields, command: list[str], settings: 
     write_study(path, study, "Scaling study", title, sections, command, settings)
 
 
-def _size(study: Fields, run: Fields) -> str:
+def _size(study: Json, run: Json) -> str:
     return f"{run['size']:,}\xa0{study['axis'].removesuffix('s' * (run['size'] == 1))}"
 
 
@@ -58,7 +58,7 @@ def _times(speedup: float | None) -> str:
     return MISSING if speedup is None else f"{speedup:{'.3g' if speedup < 999 else ',.0f'}}\N{MULTIPLICATION SIGN}"
 
 
-def _findings(study: Fields) -> list[Block]:
+def _findings(study: Json) -> list[Block]:
     last, limit = study["runs"][-1], study["limit"]
     tiles = [
         (f"Speedup on {_size(study, last)}", _times(last["speedup"]), f"of an ideal {_times(last['ideal_speedup'])}"),
@@ -88,16 +88,16 @@ def _findings(study: Fields) -> list[Block]:
     ]
 
 
-def _interval(prediction: Fields) -> str:
+def _interval(prediction: Json) -> str:
     return f"{_times(prediction['speedup_low'])} to {_times(prediction['speedup_high'])}"
 
 
-def _size_axis(study: Fields) -> Spec:
+def _size_axis(study: Json) -> Spec:
     sizes = sorted({own["size"] for own in [*study["runs"], *study["predictions"]]})
     return plots.axis(study["axis"].capitalize(), type="log", tickvals=sizes, tickformat=",d")
 
 
-def _speedup(study: Fields) -> Figure:
+def _speedup(study: Json) -> Figure:
     runs, fit, predictions = study["runs"], study["fit"], study["predictions"]
     hover = f"%{{y:.3~r}} on %{{x:,.0f}} {study['axis']}"
     sizes, ideal = (fit["sizes"], fit["ideal_speedup"]) if fit else _columns(runs, "size", "ideal_speedup")
@@ -124,11 +124,11 @@ def _speedup(study: Fields) -> Figure:
     return Figure("speedup", "Speedup", caption, {"": plots.plot(traces, _size_axis(study), y, 420)})
 
 
-def _columns(rows: list[Fields], *names: str) -> list[list]:
+def _columns(rows: list[Json], *names: str) -> list[list]:
     return [[row[name] for row in rows] for name in names]
 
 
-def _predictions(study: Fields) -> list[Block]:
+def _predictions(study: Json) -> list[Block]:
     if not study["predictions"]:
         return [Absent("Nothing was predicted. Ask for a size with --predict, given enough runs to fit.")]
     rows: list[Row] = [
@@ -153,12 +153,12 @@ def _predictions(study: Fields) -> list[Block]:
     return [Table("Predicted runs", heads, rows, caption)]
 
 
-def _efficiency(study: Fields) -> list[Block]:
+def _efficiency(study: Json) -> list[Block]:
     runs, fitted = study["runs"], (study["fit"] or {}).get("factors", {})
     names = list(fitted) or [name for name in _FACTORS if any(run.get(name) is not None for run in runs)]
     hover, traces = f"%{{y:.1%}} on %{{x:,.0f}} {study['axis']}", []
     for index, name in enumerate(names):
-        values = [(run | (run.get("hybrid") or {})).get(name) for run in runs]
+        values = [all_factors(run).get(name) for run in runs]
         style: Spec = {"legendgroup": name, "mode": "markers" if fitted else "lines+markers"}
         traces.append(plots.series(index, words(name), [run["size"] for run in runs], values, hover, **style))
         if fitted:
@@ -172,7 +172,7 @@ def _efficiency(study: Fields) -> list[Block]:
     return [*tree, Figure("factors", "Factors by size", caption, {"": figure})]
 
 
-def _losses(study: Fields) -> list[Block]:
+def _losses(study: Json) -> list[Block]:
     if not study["losses"]:
         return [Absent("The loss could not be attributed to clusters or calls.")]
     runs, reference = study["runs"], study["reference"]
@@ -197,7 +197,7 @@ def _losses(study: Fields) -> list[Block]:
     return [Table("Where the loss is", heads, rows, caption, shown=6)]
 
 
-def _runs(study: Fields, folder: Path) -> list[Block]:
+def _runs(study: Json, folder: Path) -> list[Block]:
     rows: list[Row] = [
         [
             run_cell(run, folder, run["anomaly"]),

@@ -4,8 +4,10 @@ import numpy as np
 
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
-from traceprism.report.parts import Block, Fields, Figure, Spec, Text, counted, duration
+from traceprism.report.parts import Block, Figure, Spec, Text, duration
 from traceprism.report.reducing import block_argmax, block_means, block_size
+from traceprism.summary import Json
+from traceprism.units import counted
 
 _BINS, _MAP_ROWS, _MAP_CELLS = 1 << 16, 256, 1 << 18
 _BAND_CELLS = 1 << 22  # read at once
@@ -113,7 +115,7 @@ def _lanes(run: Analysed) -> tuple[list[str], list[Spec]]:
     return lanes, [trace]
 
 
-def _loop_name(loop: Fields) -> str:
+def _loop_name(loop: Json) -> str:
     return f"loop {loop['id']}: {loop['iterations']:,} \N{MULTIPLICATION SIGN} {duration(loop['period_ns'])}"
 
 

@@ -2,8 +2,9 @@
 
 from traceprism.studies.difference import difference
 from traceprism.studies.grouping import group_runs
-from traceprism.studies.runs import Json, Run
+from traceprism.studies.runs import Run
 from traceprism.studies.scope import choose_scope, overview
+from traceprism.summary import Json
 
 
 def compare_runs(runs: list[Run], scope: str) -> Json:

@@ -6,9 +6,10 @@ import numpy as np
 
 from traceprism.studies.matching import Track, match_loops
 from traceprism.studies.parts import Part, clusters_of, split_time
-from traceprism.studies.runs import Json, Run, ratio
+from traceprism.studies.runs import Run, ratio
 from traceprism.studies.scope import region_of
 from traceprism.studies.speedup import finest_factors
+from traceprism.summary import Json
 from traceprism.units import format_duration
 
 _UNCHANGED = 0.01  # of the time compared

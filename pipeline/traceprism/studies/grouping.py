@@ -8,7 +8,8 @@ varies as loud as a real difference. Rates enter as logarithms and shares of the
 import numpy as np
 
 from traceprism.store.model import IO_KINDS, MPI_KINDS, CallKind
-from traceprism.studies.runs import Json, Run, ratio
+from traceprism.studies.runs import Run, ratio
+from traceprism.summary import Json
 
 _VARIANCE_KEPT, _REDUNDANT = 0.9, 0.95
 _MIN_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's bound for a reasonable structure

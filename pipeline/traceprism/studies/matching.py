@@ -14,8 +14,9 @@ from statistics import fmean
 import numpy as np
 
 from traceprism.bursts.index import Site
-from traceprism.studies.runs import Json, Run, ratio
+from traceprism.studies.runs import Run, ratio
 from traceprism.studies.within import calls_per_iteration
+from traceprism.summary import Json
 
 Place = tuple[tuple[str | None, str | None], ...]  # the call and location of each site: two around a burst, or one
 Track = list[list[int]]  # per run, the ids that it has there

@@ -7,8 +7,9 @@ import numpy as np
 
 from traceprism.store.model import MPI_KINDS, PERTURBING_KINDS, CallKind
 from traceprism.studies.matching import Track, match_clusters
-from traceprism.studies.runs import Json, Run
+from traceprism.studies.runs import Run
 from traceprism.studies.within import loop_totals
+from traceprism.summary import Json, call_at
 
 _LISTED = 40
 _OUTSIDE = {kind.name.lower() for kind in (*MPI_KINDS, *PERTURBING_KINDS)}  # calls that hold no computation
@@ -89,7 +90,7 @@ def _cluster_name(runs: list[Run], track: Track, subject: int) -> str:
     name = f"cluster {'+'.join(map(str, ids))}" + f" of {run.label}" * (at != subject)
     place: Json = next(iter(clusters_of(run, ids)[0]["locations"]), {})
     ends = [
-        f"{word} {site['call']}" + (f" at {site['location']}" if site["location"] else "")
+        f"{word} {call_at(site['call'], site['location'])}"
         for word, site in (("after", place.get("from")), ("before", place.get("to")))
         if site
     ]

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from traceprism.studies.forecast import LEVEL, Band, Forecast, forecast, plain_amdahl, reach
-from traceprism.studies.runs import Json
 from traceprism.studies.speedup import worst_factor
+from traceprism.summary import Json
 
 _CURVE_POINTS = 48
 # Beyond the first bound a prediction is at most of medium reliability, and beyond the second of low.

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from traceprism.bursts.activity import Activity
-
-Json = dict[str, Any]
+from traceprism.summary import Json, main_loop
 
 
 def ratio(a: float | None, b: float | None) -> float | None:
@@ -65,8 +63,7 @@ class Run:
 
     @property
     def main_loop(self) -> Json | None:
-        longest = max(self.summary["regions"], key=lambda region: region["efficiency"]["runtime_ns"], default=None)
-        return self.loop or longest
+        return self.loop or main_loop(self.summary["regions"])
 
     def describe(self) -> Json:
         loop = self.main_loop or {}

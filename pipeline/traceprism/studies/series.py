@@ -10,9 +10,10 @@ from traceprism.studies.anomalies import Anomaly, find_anomalies, typical_of
 from traceprism.studies.names import factor_name
 from traceprism.studies.parts import split_time
 from traceprism.studies.prediction import Predictor
-from traceprism.studies.runs import Json, Run, work_of
+from traceprism.studies.runs import Run, work_of
 from traceprism.studies.scope import choose_kind, choose_scope, overview
 from traceprism.studies.speedup import finest_factors, scalability, worst_factor
+from traceprism.summary import Json
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ With P threads, run time T and r = P/P0 under weak scaling (else 1), the speedup
 import math
 
 from traceprism.studies.names import FACTORS
-from traceprism.studies.runs import Json, Run, ratio
+from traceprism.studies.runs import Run, ratio
+from traceprism.summary import Json
 
 _NO_LOSS = 0.02
 _HYBRID = ("mpi_load_balance", "mpi_communication_efficiency", "openmp_parallel_efficiency")

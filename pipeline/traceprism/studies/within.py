@@ -13,7 +13,8 @@ from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree
 from traceprism.store.model import Window
 from traceprism.store.tables import Table
 from traceprism.structure.iterations import read_iterations
-from traceprism.studies.runs import Json, Run
+from traceprism.studies.runs import Run
+from traceprism.summary import Json
 
 _TASK_ROWS = 1 << 20
 _SAMPLED_ITERATIONS = 3
