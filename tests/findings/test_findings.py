@@ -1,5 +1,6 @@
 import pytest
 
+import prv
 import traceprism
 
 FAULTS = {
@@ -40,3 +41,9 @@ def test_a_finding_names_the_rank_the_cause_and_the_cost(tmp_path):
 def test_without_counters_a_slow_rank_is_only_called_busy(tmp_path):
     top = findings(tmp_path, ranks=16, slow_rank=0.5, counters=False)[0]
     assert (top["kind"], "rank 8 " in top["title"], "cluster 1" in top["evidence"]) == ("imbalance", True, True)
+
+
+def test_a_title_does_not_list_scattered_ranks(tmp_path):
+    busy = [prv.state(rank, 0, 10**6 + rank if rank % 4 == 0 else 10**5) for rank in range(40)]
+    found = traceprism.analyze(prv.write(tmp_path / "t.prv", busy), tmp_path / "out")["findings"]
+    assert found[0]["title"].startswith("Load imbalance towards rank 36 and 9 others loses")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from traceprism.report import plots
 from traceprism.report.periodicity import scalogram
-from traceprism.report.reducing import block_means, extremes
+from traceprism.report.reducing import Envelope, block_means, extremes
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISION = {
@@ -67,3 +67,15 @@ def test_the_scalogram_follows_a_period_that_changes():
     periods, amplitudes = scalogram(5 + np.sin(2 * np.pi * time / np.where(time < 2048, 12, 150)), 64)
     assert periods[amplitudes[:, [16, 48]].argmax(axis=0)] == pytest.approx([12, 150], rel=0.08)
     assert amplitudes[:, 16].max() == pytest.approx(amplitudes[:, 48].max(), rel=0.25)
+
+
+@pytest.mark.parametrize(("size", "piece"), [(1, 7), (10, 7), (10, 25), (200, 30)])
+def test_an_envelope_does_not_depend_on_its_pieces(size, piece):
+    values = np.random.default_rng(0).random(101)
+    values[20:43] = np.nan
+    envelope = Envelope(len(values), size)
+    for first in range(0, len(values), piece):
+        envelope.add(first, values[first : first + piece])
+    blocks = [own[~np.isnan(own)] for own in np.split(values, range(size, len(values), size))]
+    for found, reduce in ((envelope.means, np.mean), (envelope.low, np.min), (envelope.high, np.max)):
+        assert found == pytest.approx([reduce(own) if len(own) else np.nan for own in blocks], nan_ok=True)

@@ -12,6 +12,7 @@ import traceprism
 from report.pages import Parsed, array, levels
 from traceprism.report import loops, run, timeline
 from traceprism.report.provenance import shell_line
+from traceprism.structure import iterations
 
 
 def analysed(tmp_path, *settings, **program):
@@ -27,7 +28,8 @@ def test_the_page_says_what_the_summary_does(analysed_example):
     assert "one loop: 80 iterations of 16 ms" in page.text
     assert 0 < page.text.index(summary["findings"][0]["title"]) < page.text.index("Phases, loops and cuts")
     assert f"{summary['efficiency']['transfer_efficiency']:.1%}" in page.text
-    assert summary["waits"]["sites"][0]["location"] in page.text
+    assert summary["waits"]["sites"][0]["location"] == "186 (lulesh.cc, lulesh_mpi)"
+    assert "MPI_Allreduce lulesh.cc:186" in page.text
     assert [(folder / unquote(link)).is_file() for link in page.links] == [True]
 
     assert levels(page.trace("timeline", "Computing")).mean() == pytest.approx(
@@ -36,6 +38,14 @@ def test_the_page_says_what_the_summary_does(analysed_example):
     assert levels(page.trace("ranks")).mean(axis=1) == pytest.approx(array(page.trace("useful-time")["y"]), abs=0.2)
     times = pq.read_table(folder / "iterations.parquet")["runtime_ns"].to_numpy()
     assert array(page.trace("iterations", "Time")["y"]) == pytest.approx(times / 1e6)
+
+
+def test_time_in_io_is_not_shown_as_serialisation(tmp_path):
+    stretches = (0, 400, 1), (400, 900, 12), (900, 1000, 5)  # running, in I/O and in a collective
+    records = [prv.state(rank, begin, end, state) for begin, end, state in stretches for rank in range(2)]
+    traceprism.analyze(prv.write(tmp_path / "io.prv", records), tmp_path / "out")
+    text = Parsed(tmp_path / "out" / "report.html").text
+    assert "40.0% useful computation 0.0% load imbalance 50.0% I/O, other calls and untraced time" in text
 
 
 def test_the_matrix_sums_the_messages(example, analysed_example):
@@ -59,6 +69,7 @@ def test_the_spectra_peak_at_the_planted_period(tmp_path, bins):
 
 def test_a_long_loop_keeps_its_outliers(tmp_path, monkeypatch):
     monkeypatch.setattr(loops, "_POINTS", 40)
+    monkeypatch.setattr(iterations, "_GROUP_ROWS", 77)
     _, page = analysed(tmp_path, ranks=2, iterations=600, noise=0.01)
     table = pq.read_table(tmp_path / "out" / "iterations.parquet")
     times, line = table["runtime_ns"].to_numpy(), page.trace("iterations", "Time")

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -25,7 +26,7 @@ def test_finds_the_cluster_that_slowed_though_its_lines_moved(made, strong, tmp_
     assert (difference["factors"][0]["factor"], loop["iterations"]) == ("ipc_scalability", [20, iterations])
     for rows in (difference["changes"], difference["factors"]):
         assert sum(row["change_ns"] for row in rows) == pytest.approx(difference["change_ns"], abs=50)
-    assert "(IPC -67%) in cluster 1" in "\n".join(compare_lines(study, "out"))
+    assert re.search(r"is in cluster 1, .* more per thread \(IPC -67%\)", "\n".join(compare_lines(study, "out")))
     assert study == json.loads((tmp_path / "compare.json").read_text())
 
 

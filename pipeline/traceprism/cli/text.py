@@ -30,9 +30,11 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
 
 def trace_lines(trace: dict[str, Any]) -> list[str]:
     runtime = "no states" if trace["begin_ns"] is None else format_duration(trace["end_ns"] - trace["begin_ns"])
+    size, events = format_size(trace["text_bytes"]), trace.get("otf2_events")
+    held = f"{size} of text" if events is None else f"{counted(events, 'OTF2 event')} in {size}"
     lines = [
         f"{printable(trace['name'])}: {counted(trace['ranks'], 'rank')}, {counted(trace['threads'], 'thread')}, "
-        f"{runtime}, {format_size(trace['text_bytes'])} of text",
+        f"{runtime}, {held}",
         "  " + ", ".join(counted(count, kind[:-1]) for kind, count in trace["records"].items()),
         f"  counters: {', '.join(trace['counters']) or 'none'}",
     ]

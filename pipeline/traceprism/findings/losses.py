@@ -10,7 +10,7 @@ from traceprism.summary import call_at
 from traceprism.units import counted, format_duration, format_size
 
 _FEW_RANKS = 0.25  # of all: more than these are not singled out as slow
-_SHOWN_RANGES = 6
+_SHOWN_RANGES = 4
 _RUNTIME_KINDS = ("accelerator", "threading", "other")
 
 
@@ -38,9 +38,11 @@ def factor_findings(scope: Scope) -> Iterator[Finding]:
 
 def _imbalance(scope: Scope, cost: float) -> Finding:
     efficiency, busiest = scope.efficiency, scope.efficiency["busiest"]
-    ranges = busiest["ranks"].split(",")
-    ranks = f"rank{'s' * (busiest['count'] > 1)} {','.join(ranges[:_SHOWN_RANGES])}"
-    ranks += f" and others ({busiest['count']:,} in all)" * (len(ranges) > _SHOWN_RANGES)
+    ranges = parse_ranges(busiest["ranks"])
+    listed = np.concatenate([np.arange(first, last + 1) for first, last in ranges])
+    ranks = f"rank{'s' * (busiest['count'] > 1)} {busiest['ranks'].replace(',', ', ')}"
+    if len(ranges) > _SHOWN_RANGES or len(listed) < busiest["count"]:
+        ranks = f"rank {busiest['rank']} and {counted(busiest['count'] - 1, 'other')}"
     balance = scope.mpi("load_balance") or 1.0
     evidence = [f"Load balance is {balance:.0%}: the busiest rank computes {1 / balance - 1:.0%} longer than the mean."]
     nodes, all_ranks = (len(np.unique(scope.threads[name])) for name in ("node", "rank"))
@@ -49,7 +51,7 @@ def _imbalance(scope: Scope, cost: float) -> Finding:
             f"Most of it lies between nodes, whose balance is {efficiency['load_balance_between_nodes']:.0%}."
         )
 
-    rates = _relative_rates(scope, np.concatenate([np.arange(a, b + 1) for a, b in parse_ranges(busiest["ranks"])]))
+    rates = _relative_rates(scope, listed)
     if rates and 1 / (rates["IPC"] * rates["frequency"]) > max(rates["instructions"], 1):
         cause = min(("IPC", "frequency"), key=rates.__getitem__)
         evidence.append(
@@ -60,7 +62,7 @@ def _imbalance(scope: Scope, cost: float) -> Finding:
             evidence.append("Look at the node, the pinning and the memory.")
             return Finding("slow_rank", cost, f"Slow execution on {ranks} loses {scope.share(cost)}", evidence)
     elif rates:
-        evidence.append(f"Instructions there differ from the other ranks' by {rates['instructions'] - 1:+.0%}.")
+        evidence.append(f"The busiest ranks' instructions differ from the others' by {rates['instructions'] - 1:+.0%}.")
     clusters = [own for own in scope.summary["clustering"]["clusters"] if scope.holds(own)]
     if worst := max(clusters, key=lambda cluster: cluster["imbalance"]["lost_ns"], default=None):
         uneven = worst["imbalance"]

@@ -1,5 +1,6 @@
 """An analysed run, as the sections of its report see it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -93,12 +94,13 @@ class Analysed:
     def signal(self, name: str) -> zarr.Array:
         return zarr.open_array(self.folder / SIGNALS / name, mode="r", zarr_format=3)
 
-    def iterations(self, loop: Json, names: list[str]) -> pa.Table:
-        """In Arrow, where a million causes of perturbation stay codes."""
+    def iterations(self, loop: Json, names: list[str]) -> Iterator[pa.Table]:
+        """A row group at a time, and in Arrow, where the causes of perturbation stay codes."""
         file = pq.ParquetFile(pa.OSFile(str(self.folder / iterations.FILE)), read_dictionary=["perturbation"])
-        column, groups = file.schema_arrow.get_field_index("region"), range(file.num_row_groups)
-        own = [at for at in groups if file.metadata.row_group(at).column(column).statistics.min == loop["id"]]
-        return file.read_row_groups(own, names, use_threads=False)
+        column = file.schema_arrow.get_field_index("region")
+        for group in range(file.num_row_groups):
+            if file.metadata.row_group(group).column(column).statistics.min == loop["id"]:
+                yield file.read_row_group(group, names, use_threads=False)
 
     def boundaries(self, begin: int, end: int) -> np.ndarray:
         """Where the main loop's iterations begin and end within a short stretch."""

@@ -26,7 +26,7 @@ from traceprism.report.parts import (
 )
 from traceprism.report.reducing import block_size
 from traceprism.store.model import Window
-from traceprism.summary import Json
+from traceprism.summary import Json, source_line
 from traceprism.units import counted
 
 _LISTED, _POINTS = 64, 500  # clusters in the table; bursts of each colour in the scatter
@@ -67,7 +67,8 @@ def _groups(labels: np.ndarray) -> list[tuple[int, str, np.ndarray]]:
 
 
 def _table(listed: list[Json], ranks: int) -> Table:
-    has_ipc = any(cluster["ipc"] for cluster in listed)
+    has_ipc, has_trend = (any(cluster[name] for cluster in listed) for name in ("ipc", "trend"))
+    has_balance = ranks > 1
     rows: list[Row] = [
         [
             Cell(str(cluster["id"]), colour=colour(cluster["id"])),
@@ -75,18 +76,17 @@ def _table(listed: list[Json], ranks: int) -> Table:
             f"{cluster['bursts']:,}",
             duration(cluster["mean_duration_ns"]),
             *[number(cluster["ipc"], ".2f")] * has_ipc,
-            percent(cluster["imbalance"]["load_balance"] if ranks > 1 else None, 0),
-            _trend(cluster["trend"]),
+            *[percent(cluster["imbalance"]["load_balance"], 0)] * has_balance,
+            *[_trend(cluster["trend"])] * has_trend,
             _place(cluster),
         ]
         for cluster in listed
     ]
-    heads = ["Cluster", ">Share of time", ">Bursts", ">Mean length", *[">IPC"] * has_ipc, ">Balance", ">Trend"]
-    caption = (
-        "Balance is the ranks' mean time in the cluster over the greatest. Trend is the change in its time per "
-        "iteration from the main loop's start to its end."
-    )
-    return Table("Clusters by time", [*heads, "Runs between"], rows, caption, shown=len(plots.COLOURS))
+    heads = ["Cluster", ">Share of time", ">Bursts", ">Mean length"]
+    heads += [">IPC"] * has_ipc + [">Balance"] * has_balance + [">Trend"] * has_trend + ["Runs between"]
+    caption = "Balance is the ranks' mean time in the cluster over the greatest." * has_balance
+    caption += " Trend is the change in its time per iteration from the main loop's start to its end." * has_trend
+    return Table("Clusters by time", heads, rows, caption, shown=len(plots.COLOURS))
 
 
 def _trend(trend: Json | None) -> str:
@@ -97,9 +97,9 @@ def _place(cluster: Json) -> Cell:
     ends = [cluster["locations"][0][end] or {} for end in ("from", "to")] if cluster["locations"] else []
     if not any(ends):
         return Cell(MISSING)
-    details = [" → ".join(dict.fromkeys(end["location"] for end in ends if end.get("location")))]
+    details = [" → ".join(dict.fromkeys(filter(None, (source_line(end.get("location")) for end in ends))))]
     details += [
-        f"{driver['counter']} {driver['direction']} as {spelled(axis['rising'])} rises"
+        f"{driver['counter']} {driver['direction']} with rising {spelled(axis['rising'])}"
         for axis in cluster["shape"] or ()
         for driver in axis["drivers"][:1]
     ][:1]

@@ -26,6 +26,7 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.reducing import block_size
+from traceprism.summary import source_line
 from traceprism.units import counted, format_size
 
 _SIDE = 128
@@ -64,7 +65,10 @@ def waits(run: Analysed) -> list[Block]:
     def cost(ns: int) -> list[Cell | str]:
         return [duration(ns), share_cell(ns / total)]
 
-    sites = [[Cell(own["name"], own["location"]), words(own["kind"]), *cost(own["wait_ns"])] for own in found["sites"]]
+    sites = [
+        [Cell(own["name"], source_line(own["location"])), words(own["kind"]), *cost(own["wait_ns"])]
+        for own in found["sites"]
+    ]
     ranks = [[f"Rank {own['rank']}", *cost(own["caused_ns"])] for own in found["ranks"]]
     clusters = [[_cluster(own["cluster"]), *cost(own["caused_ns"])] for own in found["clusters"]]
     heads = [">Waiting", ">Share of the waiting"]

@@ -30,7 +30,7 @@ from traceprism.units import counted
 _BARS, _COLUMNS = 10, 8
 
 
-def write_compare_page(path: Path, study: Json, command: list[str], settings: Json | None = None) -> None:
+def write_compare_page(path: Path, study: Json, command: list[str], settings: Json) -> None:
     """`study` is the content of compare.json; `command` the words after `traceprism` that make it."""
     runs = study["runs"]
     builders: dict[str, Callable[[Json], list[Block]]]

@@ -136,7 +136,9 @@ def _useful_time(run: Analysed) -> Figure:
     shares = np.where(totals["has_state"], 100 * (totals["useful_ns"] / run.runtime_ns), np.nan)
     threads = run.activity.active_threads[extremes(shares[run.activity.active_threads], _POINTS)]
     x, y = plots.typed(threads if run.is_threaded else run.rank[threads], "i4"), plots.typed(shares[threads])
-    trace = plots.marks("", x, y, plots.BLUE, f"{run.thread_title} %{{customdata}}: %{{y:.1f}}%<extra></extra>", size=4)
+    trace = plots.marks(
+        "", x, y, plots.BLUE, f"{run.thread_title} %{{customdata}}: %{{y:.3~g}}%<extra></extra>", size=4
+    )
     trace["customdata"] = run.thread_names(threads)
     if len(shares) <= 128:
         trace = {name: trace[name] for name in ("x", "y", "customdata", "hovertemplate")}
@@ -147,5 +149,6 @@ def _useful_time(run: Analysed) -> Figure:
     x_axis = plots.whole_axis(
         "Thread, counted over all ranks" if run.is_threaded else "Rank", len(shares), showgrid=False
     )
-    figure = plots.plot([trace], x_axis, plots.axis("Share of the run time (%)", range=[0, 102]), 250)
+    top = 102 if (highest := float(np.nanmax(shares))) >= 10 else 1.1 * highest or 102
+    figure = plots.plot([trace], x_axis, plots.axis("Share of the run time (%)", range=[0, top]), 250)
     return Figure("useful-time", f"Useful time of each {owner}", caption, {"": figure})

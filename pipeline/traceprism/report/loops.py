@@ -1,5 +1,7 @@
 """The loops of a run, and the time of each iteration."""
 
+import heapq
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, duration, percent, share_cell, words
-from traceprism.report.reducing import block_means, block_size
+from traceprism.report.reducing import Envelope, block_size
 from traceprism.summary import Json
 from traceprism.units import counted
 
@@ -22,12 +24,11 @@ def loops(run: Analysed) -> list[Block]:
     caption = "Spread is the standard deviation of the iterations' times, as a share of their mean."
     table = Table("Loops found", heads, [_row(run, loop) for loop in run.summary["regions"]], caption)
     drawn = [run.loops[0], *sorted(run.loops[1:_VIEWS], key=lambda loop: loop["id"])]
-    caption = (
-        "Each iteration's length and, below, its parallel efficiency. Triangles are iterations that were perturbed; "
-        "point at one for the cause. The shaded stretch was cut."
-    )
-    if any(sum(loop["perturbed_iterations"].values()) > _OUTLIERS for loop in drawn):
-        caption += f" Only the {_OUTLIERS} longest have a triangle."
+    caption = "Each iteration's length and, below, its parallel efficiency."
+    caption += " The shaded stretch is in the trimmed trace." * bool(run.summary["trimmed"])
+    if perturbed := max(sum(loop["perturbed_iterations"].values()) for loop in drawn):
+        caption += " Triangles are iterations that were perturbed; point at one for the cause."
+        caption += f" Only the {_OUTLIERS} longest have one." * (perturbed > _OUTLIERS)
     if any(loop["iterations"] > _POINTS for loop in drawn):
         caption += " In a long loop the line is a local mean, and the band reaches the lowest and highest iterations."
     views = {f"Loop {loop['id']}": _iterations(run, loop) for loop in drawn}
@@ -38,9 +39,8 @@ def _row(run: Analysed, loop: Json) -> Row:
     perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
     remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
     if loop["drifts"]:
-        remarks.append(
-            f"The period {'grows' if loop['drift'] > 0 else 'shrinks'} by {abs(loop['drift']):.0%} of its median."
-        )
+        amount = f"by {abs(loop['drift']):.0%} of its median" if abs(loop["drift"]) < 1 else "steeply"
+        remarks.append(f"The period {'grows' if loop['drift'] > 0 else 'shrinks'} {amount}.")
     source, *witnesses = loop["evidence"]
     others = [own for own in witnesses if not own.startswith("autocorrelation")]
     if signals := len(witnesses) - len(others):
@@ -57,18 +57,34 @@ def _row(run: Analysed, loop: Json) -> Row:
     ]
 
 
+def _read(run: Analysed, loop: Json, unit: plots.TimeUnit) -> tuple[Envelope, Envelope, list[tuple[float, int, str]]]:
+    """The times and efficiencies; and the time, number and cause of the longest perturbed iterations."""
+    count = loop["iterations"]
+    size = 1 if count <= _POINTS else block_size(count, _POINTS // 4)
+    times, efficiencies = Envelope(count, size), Envelope(count, size)
+    worst: list[tuple[float, int, str]] = []
+    for rows in run.iterations(loop, ["iteration", "runtime_ns", "parallel_efficiency", "perturbed", "perturbation"]):
+        first, lengths = rows["iteration"][0].as_py() - 1, rows["runtime_ns"].to_numpy() / unit.ns
+        times.add(first, lengths)
+        efficiencies.add(first, 100 * rows["parallel_efficiency"].to_numpy())
+        perturbed = np.flatnonzero(rows["perturbed"].to_numpy())
+        longest = perturbed[np.argsort(-lengths[perturbed], kind="stable")[:_OUTLIERS]].tolist()
+        worst += [(lengths[at], first + at + 1, rows["perturbation"][at].as_py()) for at in longest]
+        worst = heapq.nlargest(_OUTLIERS, worst, key=itemgetter(0))
+    return times, efficiencies, sorted(worst, key=itemgetter(1))
+
+
 def _iterations(run: Analysed, loop: Json) -> Spec:
-    rows = run.iterations(loop, ["runtime_ns", "parallel_efficiency", "perturbed", "perturbation"])
     unit, count = plots.TimeUnit.fitting(loop["median_period_ns"]), loop["iterations"]
-    times, efficiencies = rows["runtime_ns"].to_numpy() / unit.ns, 100 * rows["parallel_efficiency"].to_numpy()
+    times, efficiencies, worst = _read(run, loop, unit)
     hover = f"iteration %{{x:,}}: %{{y:.4~g}} {unit.name}"
     traces = _series("Time", times, plots.BLUE, hover)
     traces += _series("Efficiency", efficiencies, plots.GREEN, "iteration %{x:,}: %{y:.1f}%", yaxis="y2")
-    if len(perturbed := np.flatnonzero(rows["perturbed"].to_numpy())):
-        worst = np.sort(perturbed[np.argsort(-times[perturbed], kind="stable")[:_OUTLIERS]])
-        x, y = plots.typed(worst + 1, "f8"), plots.typed(times[worst])
+    if worst:
+        lengths, numbers, causes = zip(*worst, strict=True)
+        x, y = plots.typed(numbers, "f8"), plots.typed(lengths)
         traces.append(plots.marks("Perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **plots.OUTLIER))
-        traces[-1]["text"] = [_CAUSES[rows["perturbation"][at].as_py()] for at in worst.tolist()]
+        traces[-1]["text"] = [_CAUSES[cause] for cause in causes]
     shapes = [
         {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "fillcolor": plots.PALE}
         | {"x0": cut["first_iteration"] - 0.5, "x1": cut["first_iteration"] + cut["iterations"] - 0.5}
@@ -82,16 +98,13 @@ def _iterations(run: Analysed, loop: Json) -> Spec:
     return plots.plot(traces, x | {"showgrid": False}, y, 380, yaxis2=y2, shapes=shapes, showlegend=False)
 
 
-def _series(name: str, values: np.ndarray, colour: str, hover: str, **options: Any) -> list[Spec]:
+def _series(name: str, values: Envelope, colour: str, hover: str, **options: Any) -> list[Spec]:
     """Every value or, of too many, the mean of each group of neighbours in a band from its least to its greatest."""
     hover += "<extra></extra>"
-    if len(values) <= _POINTS:
-        style: Spec = {"mode": "lines+markers" if len(values) <= 150 else "lines", "width": 1.2}
-        x = plots.typed(range(1, len(values) + 1))
-        return [plots.line(name, x, plots.typed(values), colour, hover, **style | options)]
-    size = block_size(len(values), _POINTS // 4)
-    starts = np.arange(0, len(values), size)
-    x = plots.typed(np.minimum(starts + (size + 1) // 2, len(values)), "f8")
-    low, high = (plots.typed(extreme.reduceat(values, starts)) for extreme in (np.fmin, np.fmax))
-    means = plots.line(name, x, plots.typed(block_means(values, size)), colour, f"around {hover}", **options)
-    return [*plots.band(f"{name} range", x, low, high, colour, **options), means]
+    middles = np.arange(0, values.count, values.size) + (values.size + 1) // 2
+    x, y = plots.typed(middles.clip(max=values.count), "f8"), plots.typed(values.means)
+    if values.size == 1:
+        style: Spec = {"mode": "lines+markers" if values.count <= 150 else "lines", "width": 1.2}
+        return [plots.line(name, x, y, colour, hover, **style | options)]
+    band = plots.band(f"{name} range", x, plots.typed(values.low), plots.typed(values.high), colour, **options)
+    return [*band, plots.line(name, x, y, colour, f"around {hover}", **options)]

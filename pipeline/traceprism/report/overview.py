@@ -23,6 +23,7 @@ from traceprism.summary import Json, rank_factors
 from traceprism.units import counted, format_size
 
 _FINDINGS = 8
+_MINOR = 0.02  # of the run: a smaller loop or loss is not spoken of
 
 
 def findings(run: Analysed) -> list[Block]:
@@ -44,7 +45,8 @@ def _finding(found: Json) -> Finding:
 def _structure(run: Analysed) -> str:
     if not run.loops:
         return f"The program runs for {duration(run.runtime_ns)}, and no loop was found in it."
-    main, tops = run.loops[0], [loop for loop in run.loops if loop["parent"] is None]
+    main, *others = run.loops
+    tops = [main, *(loop for loop in others if loop["parent"] is None and run.share(loop) >= _MINOR)]
     start_up = sum(own["end_ns"] - own["begin_ns"] for own in run.summary["phases"] if own["kind"] == "start-up")
     opening = f"After {duration(start_up)} of start-up, the" if start_up >= run.runtime_ns / 100 else "The"
     loop = f"{counted(main['iterations'], 'iteration')} of {duration(main['period_ns'])}"
@@ -94,13 +96,17 @@ def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
 
 
 def _time_split(efficiency: Json) -> list[Block]:
-    """The steps from the mean useful time to the longest, to the ideal run time and to the real one."""
+    """The steps from the mean useful time, by the longest and the ideal run time, to the real one."""
     useful, hybrid = efficiency["parallel_efficiency"], efficiency["hybrid"]
     level = rank_factors(efficiency)
     mean, longest = level["parallel_efficiency"], level["communication_efficiency"]
     shares = [("useful computation", useful, plots.BLUE)]
-    shares += [("idle threads outside MPI", mean - useful, plots.SKY)] * bool(hybrid)
+    shares += [("threads idle or untraced outside MPI", mean - useful, plots.SKY)] * bool(hybrid)
     shares.append(("load imbalance", longest - mean, plots.ORANGE))
+    outside = (efficiency["outside_mpi_max_ns"] or 0) / efficiency["runtime_ns"]
+    if outside - longest >= _MINOR:  # the findings do not count this as serialisation either
+        shares.append(("I/O, other calls and untraced time", outside - longest, plots.GREEN))
+        longest = outside
     if (ideal := level["transfer_efficiency"]) is None:
         shares.append(("communication and other overhead", 1 - longest, plots.GREY))
     else:

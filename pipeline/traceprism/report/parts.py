@@ -117,7 +117,11 @@ class Page:
 
 
 def percent(share: float | None, digits: int = 1) -> str:
-    return MISSING if share is None else f"{share:.{digits}%}"
+    """A share too small for its digits is not shown as none at all."""
+    if share is None:
+        return MISSING
+    least = 0.01 / 10**digits
+    return f"<{least:.{digits}%}" if least / 1e6 < share < least / 2 else f"{share:.{digits}%}"
 
 
 def duration(ns: float | None) -> str:

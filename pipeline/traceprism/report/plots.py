@@ -75,7 +75,7 @@ class TimeUnit:
 
     def excerpt_axis(self, begin: int, end: int) -> Spec:
         """Counts from the excerpt's start: microseconds an hour into a run make poor tick labels."""
-        title = f"Time ({self.name})" + f", starting {duration(begin)} into the trace" * (begin > 0)
+        title = f"Time ({self.name})" + f", starting {duration(begin)} into the trace" * (begin > (end - begin) / 1000)
         return axis(title, range=[0, (end - begin) / self.ns], showgrid=False)
 
 

@@ -12,21 +12,19 @@ from traceprism.settings.model import Settings
 from traceprism.summary import Json
 
 
-def reproduction(arguments: Iterable[str], settings: Json | None) -> list[Block]:
+def reproduction(arguments: Iterable[str], settings: Json) -> list[Block]:
     """The command with the settings that are not defaults, and then all of them. `settings` is as in a summary."""
     defaults, command, rows = Settings().model_dump(mode="json"), ["traceprism", *arguments], []
-    for section, values in (settings or {}).items():
+    for section, values in settings.items():
         for key, value in values.items() if section != "run" else ():  # where it ran changes no result
             changed = value != defaults[section][key]
             rows.append([f"{section}.{key}", "unset" if value is None else _toml(value), "changed" if changed else ""])
             command += ["--set", f"{section}.{key}={_toml(value)}"] if changed and value is not None else []
-    blocks: list[Block] = [Code(f"With traceprism {version('traceprism')}", shell_line(command))]
-    if rows:
-        rows.sort(key=lambda row: not row[2])
-        shown = sum(bool(row[2]) for row in rows)
-        title = "Settings that differ from the defaults" if shown else "All settings are at their defaults"
-        blocks.append(Table(title, ["Setting", "Value", ""], rows, shown=shown))
-    return blocks
+    rows.sort(key=lambda row: not row[2])
+    shown = sum(bool(row[2]) for row in rows)
+    title = "Settings that differ from the defaults" if shown else "All settings are at their defaults"
+    table = Table(title, ["Setting", "Value", ""], rows, shown=shown)
+    return [Code(f"With traceprism {version('traceprism')}", shell_line(command)), table]
 
 
 def _toml(value: Any) -> str:

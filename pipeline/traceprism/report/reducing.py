@@ -32,6 +32,27 @@ def extremes(values: np.ndarray, most: int) -> np.ndarray:
     return np.union1d(block_argmax(values, size), block_argmax(-values, size))
 
 
+class Envelope:
+    """The mean, least and greatest of each `size` of `count` values that come in pieces, leaving out NaN."""
+
+    def __init__(self, count: int, size: int) -> None:
+        self.count, self.size, blocks = count, size, -(-count // size)
+        self.low, self.high = np.full((2, blocks), np.nan)
+        self._sums, self._known = np.zeros((2, blocks))
+
+    def add(self, first: int, values: np.ndarray) -> None:
+        starts = np.union1d([0], np.arange(-first % self.size, len(values), self.size))
+        blocks, known = (first + starts) // self.size, ~np.isnan(values)
+        self.low[blocks] = np.fmin(self.low[blocks], np.fmin.reduceat(values, starts))
+        self.high[blocks] = np.fmax(self.high[blocks], np.fmax.reduceat(values, starts))
+        self._sums[blocks] += np.add.reduceat(np.where(known, values, 0), starts)
+        self._known[blocks] += np.add.reduceat(known, starts, dtype=float)
+
+    @property
+    def means(self) -> np.ndarray:
+        return self._sums / np.where(self._known, self._known, np.nan)
+
+
 def _blocks(values: np.ndarray, size: int) -> np.ndarray:
     values = values if values.dtype.kind == "f" else values.astype(float)
     if short := -values.shape[-1] % size:

@@ -35,7 +35,7 @@ _FACTORS = (
 )
 
 
-def write_scaling_page(path: Path, study: Json, command: list[str], settings: Json | None = None) -> None:
+def write_scaling_page(path: Path, study: Json, command: list[str], settings: Json) -> None:
     """`study` is the content of scaling.json; `command` the words after `traceprism` that make it."""
     builders: dict[str, Callable[[Json], list[Block]]] = {
         "Findings": _findings,
@@ -77,6 +77,10 @@ def _findings(study: Json) -> list[Block]:
         for own in study["predictions"][-1:]
     ]
     headline = limit["text"] if limit else "No factor limits the scaling over these runs."
+    if limit and (part := max(study["losses"], key=lambda own: own["loss"][limit["run"]], default=None)):
+        headline += (
+            f" The part that loses most, {percent(part['loss'][limit['run']], 0)} of that run, is {part['name']}."
+        )
     anomalies = [Text(f"{run['label']}: {run['anomaly']}") for run in study["runs"] if run["anomaly"]]
     return [
         Text(headline, lead=True),

@@ -40,7 +40,7 @@ def write_study(
     title: str,
     sections: list[Section],
     command: list[str],
-    settings: Json | None,
+    settings: Json,
 ) -> None:
     scope = "per iteration of the main loop" if study["scope"] == "loop" else "whole runs"
     warnings = [partial_warning(run["label"], run["salvaged"]) for run in study["runs"] if run["salvaged"]]

@@ -122,7 +122,10 @@ def _loop_name(loop: Json) -> str:
 def _rank_map(run: Analysed) -> Figure:
     ranks, names = len(run.threads_per_rank), run.summary["signals"]["names"]
     group, views = block_size(ranks, _MAP_ROWS), {}
-    caption = "Each row is a rank. Stripes across all rows are iterations; a row unlike its neighbours is imbalance."
+    caption = "Each row is a rank."
+    if group > 1:
+        caption = f"Each row is the mean of {counted(group, 'rank')} or, under “outliers”, the one least like the rest."
+    caption += " Stripes across all rows are iterations; a row unlike its neighbours is imbalance."
     for name, title, scale in (
         ("computing", "Computing", plots.LIGHT_BLUES),
         ("in_mpi", "In MPI", plots.ORANGES),
@@ -134,11 +137,6 @@ def _rank_map(run: Analysed) -> Figure:
             if oddest is not None:
                 views["Computing: outliers"] = _heatmap(run, oddest, group, size, name, scale)
     caption += " A rank's value is the mean of its threads." * run.is_threaded
-    if group > 1:
-        caption += (
-            f" Here a row is the mean of {counted(group, 'rank')}; under “outliers” it is the one among them that "
-            "differs most from that mean."
-        )
     caption += f" Zooming shows detail down to {duration(size * run.summary['signals']['rank_bin_ns'])}."
     return Figure("ranks", "Ranks over time", caption, views)
 

@@ -42,7 +42,7 @@ def _headline(first: Run, second: Run, largest: Json) -> str:
         return f"{text} No cluster or call changes by {_UNCHANGED:.0%} of that time."
     amount = f"{format_duration(abs(largest['change_ns']))} {'more' if largest['change_ns'] > 0 else 'less'}"
     cause = f" ({largest['cause']})" if largest["cause"] else ""
-    return f"{text} The largest change is {amount} a thread{cause} in {largest['name']}."
+    return f"{text} The largest change is in {largest['name']}: {amount} per thread{cause}."
 
 
 def _factors(first: Run, second: Run) -> list[Json]:
