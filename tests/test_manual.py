@@ -11,14 +11,18 @@ import os
 import re
 import shutil
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import typer
 from markdown_it import MarkdownIt
 
 import traceprism
 from runtime.fixtures import slurm, slurm_daemons  # noqa: F401
 from runtime.launching import BIN, require, succeed
+from traceprism.cli.app import app
+from traceprism.settings.model import setting_keys
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -102,3 +106,42 @@ def test_the_readme_runs_under_slurm(clone, slurm):  # noqa: F811
     assert slurm.wait(job)["JobState"] == "COMPLETED"
     summaries = [json.loads(Path(folder, "summary.json").read_text()) for folder in re.findall(r"-o (\S+)", code)]
     assert [summary["regions"][0]["iterations"] for summary in summaries] == [30, 30]
+
+
+def links(page):
+    inline = [own for token in tokens(page) for own in token.children or ()]
+    targets = [own.attrs.get("href") or own.attrs.get("src") for own in inline]
+    return [target for target in targets if target and "://" not in target]
+
+
+def anchors(page):
+    titles = [text.content for token, text in pairwise(tokens(page)) if token.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_is_listed_and_its_links_lead_somewhere(page):
+    assert page.name == "README.md" or f"docs/{page.name}" in links("README.md")
+    for link in links(page):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_reference_has_every_command_option_and_setting():
+    reference, manual = (ROOT / "docs/commands.md").read_text(), " ".join(page.read_text() for page in PAGES)
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"`{name} " in reference
+        for option in (own for own in command.params if own.param_type_name == "option"):
+            assert (option.secondary_opts or option.opts)[0] in re.findall(r"--[a-z-]+", reference)
+    assert [key for key in setting_keys() if f"`{key}`" not in manual] == []
+
+
+def test_what_replaces_the_peers_commands_runs(clone):
+    (clone / "cluster.xml").write_text('<clustering_definition use_duration="yes"/>')
+    page = (ROOT / "docs/peers.md").read_text()
+    follow("docs/peers.md")
+    commands = re.findall(r"`((?:trim|cluster|export|info) \S[^`]*)`", page)
+    assert commands
+    run_shell("\n".join(f"traceprism {command} -q" for command in commands), os.environ | PATH)

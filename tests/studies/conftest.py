@@ -15,7 +15,11 @@ def made(tmp_path_factory):
     @cache
     def make(name, ranks, *, work_ms=400, edit=lambda steps: steps, **program):
         program = {"ranks": ranks, "iterations": 20, "period": work_ms * 10**6 // ranks, "jitter": 0.002} | program
-        with mock.patch("traceprism.synth.trace.loop_body", lambda own: edit(loop_body(own))):
+        body = mock.Mock(side_effect=lambda own: edit(loop_body(own)))
+        with (
+            mock.patch("traceprism.synth.trace.loop_body", body),
+            mock.patch("traceprism.synth.records.loop_body", body),
+        ):
             traceprism.synthesize(root / f"{name}.prv", **program)
         traceprism.analyze(root / f"{name}.prv", root / name)
         return root / name

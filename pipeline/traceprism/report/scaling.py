@@ -78,9 +78,8 @@ def _findings(study: Json) -> list[Block]:
     ]
     headline = limit["text"] if limit else "No factor limits the scaling over these runs."
     if limit and (part := max(study["losses"], key=lambda own: own["loss"][limit["run"]], default=None)):
-        headline += (
-            f" The part that loses most, {percent(part['loss'][limit['run']], 0)} of that run, is {part['name']}."
-        )
+        share = percent(part["loss"][limit["run"]], 0)
+        headline += f" The part that loses most, {share} of that run's time, is {part['name']}."
     anomalies = [Text(f"{run['label']}: {run['anomaly']}") for run in study["runs"] if run["anomaly"]]
     return [
         Text(headline, lead=True),
