@@ -45,7 +45,7 @@ def test_time_in_io_is_not_shown_as_serialisation(tmp_path):
     records = [prv.state(rank, begin, end, state) for begin, end, state in stretches for rank in range(2)]
     traceprism.analyze(prv.write(tmp_path / "io.prv", records), tmp_path / "out")
     text = Parsed(tmp_path / "out" / "report.html").text
-    assert "40.0% useful computation 0.0% load imbalance 50.0% I/O, other calls and untraced time" in text
+    assert "40.0% useful computation 0.0% load imbalance 50.0% idling, I/O and other time outside MPI" in text
 
 
 def test_the_matrix_sums_the_messages(example, analysed_example):

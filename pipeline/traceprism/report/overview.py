@@ -105,10 +105,10 @@ def _time_split(efficiency: Json) -> list[Block]:
     shares.append(("load imbalance", longest - mean, plots.ORANGE))
     outside = (efficiency["outside_mpi_max_ns"] or 0) / efficiency["runtime_ns"]
     if outside - longest >= _MINOR:  # the findings do not count this as serialisation either
-        shares.append(("I/O, other calls and untraced time", outside - longest, plots.GREEN))
+        shares.append(("idling, I/O and other time outside MPI", outside - longest, plots.GREEN))
         longest = outside
     if (ideal := level["transfer_efficiency"]) is None:
-        shares.append(("communication and other overhead", 1 - longest, plots.GREY))
+        shares.append(("communication and other overhead" if outside else "idling and calls", 1 - longest, plots.GREY))
     else:
         shares += [
             ("serialisation", ideal - longest, plots.PINK),

@@ -56,6 +56,8 @@ def trace_input(summary: Json) -> list[Block]:
     records = ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items())
     counters = f"Counters: {', '.join(trace['counters'])}." if trace["counters"] else "It has no hardware counters."
     blocks: list[Block] = [Text(f"The trace holds {records}. {counters}")]
+    if trace["other_records"] and (events := trace["otf2_events"]):
+        blocks.append(Text(f"No analysis reads {trace['other_records']:,} of the archive's {events:,} OTF2 events."))
     if trace["salvaged"]:
         blocks.append(Text(partial_warning(trace["name"], trace["salvaged"])))
     rows = [
@@ -69,8 +71,7 @@ def trace_input(summary: Json) -> list[Block]:
         if own["absurd"]
     ]
     if rows:
-        caption = "The analysis worked around these. The store still holds the records as they were written."
-        blocks.append(Table("What was wrong with it", ["Fault", ">Amount"], rows, caption))
+        blocks.append(Table("What was wrong with it", ["Fault", ">Amount"], rows, "The analysis worked around these."))
     elif not trace["salvaged"]:
         blocks.append(Text("No fault was found in it."))
     return blocks
