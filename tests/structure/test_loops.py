@@ -131,3 +131,22 @@ def test_a_long_sequence_is_read_in_windows(tmp_path, monkeypatch, detail, step,
     loops, times = found(tmp_path, steps, detail)
     assert outline(loops) == expected
     assert shapes.boundary_hits(times[:: len(step)], loops[0].begin) >= 0.99
+
+
+def test_a_loop_whose_pace_changes_at_a_window_edge_is_one_loop(tmp_path, monkeypatch):
+    steps = repeated(BODY, [1] * 300 + [2] * 300)
+    monkeypatch.setattr(detect, "WINDOW_TOKENS", len(steps) // 2)
+    (loop,), _ = found(tmp_path, steps, "callers")
+    assert len(loop) == pytest.approx(600, abs=1)
+
+
+@pytest.mark.parametrize("costs", [(0.001, 10), (10, 0.001)])
+def test_a_level_that_only_one_window_accepts_spans_both(tmp_path, monkeypatch, costs):
+    """A check after every 20 steps is a level only where it takes some time."""
+    cheap, dear = ([*BODY * 20, (cost * MS, 3)] for cost in sorted(costs))
+    assert outline(found(tmp_path, repeated(cheap, [1] * 20), "callers")[0]) == [400]
+    halves = (cheap, dear) if costs[0] < costs[1] else (dear, cheap)
+    steps = [step for half in halves for step in repeated(half, [1] * 20)]
+    monkeypatch.setattr(detect, "WINDOW_TOKENS", len(steps) // 2)
+    (loop,), _ = found(tmp_path, steps, "callers")
+    assert (len(loop), *map(len, loop.children)) == pytest.approx((40, 800), abs=2)

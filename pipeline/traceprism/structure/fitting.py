@@ -29,11 +29,11 @@ def stretched(parent: Loop, child: Loop, room: tuple[int, int]) -> Loop:
     parent = snapped(parent, child)
     edges = np.r_[parent.begin, parent.end[-1]]
     trips = np.count_nonzero(child.inside(parent)) / len(parent)
-    breaks = np.flatnonzero(child.begin[1:] - child.end[:-1] > child.period) + 1
+    marks, pauses = np.searchsorted(child.middle, edges), np.r_[0, child.begin[1:] - child.end[:-1], 0]
+    breaks = np.flatnonzero(pauses > max(child.period, 2 * np.median(pauses[marks])))  # beyond the parent's own work
     first, end = np.searchsorted(child.middle, edges[[0, -1]])
     before = first - breaks[breaks <= first].max(initial=0)
     after = breaks[breaks >= end].min(initial=len(child)) - end
-    marks = np.searchsorted(child.middle, edges)
     if 0 < before < trips and np.mean(np.diff(marks) == round(trips)) >= 0.9:  # fixed cycles start with the child
         edges, before, after = child.begin[np.unique(marks - before)], 0, after + before
         end = np.searchsorted(child.middle, edges[-1])

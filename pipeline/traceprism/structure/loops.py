@@ -35,6 +35,7 @@ class Loop:
     needs_child: bool = False  # its content varies too: it is a loop only if a regular one is nested in it
     own_call: bool = False  # one call site marks it
     children: tuple["Loop", ...] = ()
+    passed_over: tuple["Loop", ...] = ()  # cycles around it that add too little to be a level; the finest first
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -65,6 +66,11 @@ class Loop:
     def period(self) -> float:
         return float(np.median(self.duration))
 
+    @cached_property
+    def size(self) -> int:
+        """The usual number of calls in an iteration."""
+        return int(np.median(self.tokens))
+
     def take(self, rows: np.ndarray | slice) -> "Loop":
         return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
 
@@ -81,12 +87,12 @@ class Loop:
 
     def retimed(self, clock: Callable[[np.ndarray], np.ndarray]) -> "Loop":
         """On another clock. A pause at a boundary falls in the earlier iteration; one at the very end, outside."""
-        children = tuple(child.retimed(clock) for child in self.children)
         return replace(
             self,
             begin=clock(self.begin),
             end=np.r_[clock(self.end[:-1]), clock(self.end[-1:] - 1) + 1],
-            children=children,
+            children=tuple(child.retimed(clock) for child in self.children),
+            passed_over=tuple(outer.retimed(clock) for outer in self.passed_over),
         )
 
     def closed_up(self) -> "Loop":

@@ -9,7 +9,7 @@ from traceprism.structure.repeats import Repeats, find_repeats
 from traceprism.structure.sequence import Sequence
 from traceprism.structure.spectral import runs_of
 from traceprism.structure.templates import template_loops
-from traceprism.structure.tree import build_tree, nest, room_around
+from traceprism.structure.tree import build_tree, nest, noting_passed_over, room_around
 
 _RUNS_PER_MARKER = 16
 
@@ -19,7 +19,7 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
     runs, repeats = [], []
     for marker in propose_markers(sequence, min_iterations):
         if found := find_repeats(sequence, marker):
-            repeats.append(found.loop)
+            repeats += [found.loop] * found.loop.regular
             time = np.bincount(found.run, found.loop.duration, len(found.significant)) * found.significant
             longest = np.argsort(-time, kind="stable")[:_RUNS_PER_MARKER]
             runs += [
@@ -37,11 +37,11 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
         runs = [run for run in runs if run.evidence != Evidence.BURSTS or not _is_among(run, clean, or_coarser=True)]
         runs, repeats = runs + aligned, repeats + aligned
     if marked:
-        return [nest(marked, repeats)]
+        return [noting_passed_over(nest(marked, repeats), repeats)]
     tops = build_tree(runs, repeats, min_time, min_iterations)
     for at, top in enumerate(tops):
         tops[at] = top if top.children else settle_edges(sequence, top, room_around(top, tops))
-    return tops
+    return [noting_passed_over(top, repeats) for top in tops]
 
 
 def _keeps_resuming(found: Repeats) -> bool:
@@ -55,9 +55,9 @@ def _keeps_resuming(found: Repeats) -> bool:
 
 def _is_among(loop: Loop, others: list[Loop], *, or_coarser: bool = False) -> bool:
     """Whether most of the loop's time is in others with as many calls per iteration."""
-    size, inside = np.median(loop.tokens), np.zeros(len(loop), bool)
+    inside = np.zeros(len(loop), bool)
     for other in others:
-        if size == np.median(other.tokens) or (or_coarser and size < np.median(other.tokens)):
+        if loop.size == other.size or (or_coarser and loop.size < other.size):
             inside |= loop.inside(other)
     return bool(loop.duration[inside].sum() >= 0.5 * loop.time)
 
@@ -69,8 +69,7 @@ def _unexplained(sequence: Sequence, runs: list[Loop]) -> list[slice]:
     for run in runs:
         if run.regular and run.support.mean() >= (0.85 if run.evidence == Evidence.BURSTS else 0.6):
             first, end = np.searchsorted(sequence.entry, [run.begin[0], run.end[-1]])
-            size = int(np.median(run.tokens))
-            if 8 < size <= 16 * len(np.unique(sequence.token[first : first + size])):
+            if 8 < run.size <= 16 * len(np.unique(sequence.token[first : first + run.size])):
                 explained[first:end] = True
     stretches = sorted(runs_of(~explained).tolist(), key=lambda run: sequence.ready[run[0]] - sequence.ready[run[1]])
     return [slice(first, end) for first, end in stretches[:16] if end - first >= 24]

@@ -17,7 +17,8 @@ MAX_LOOPS, MAX_CHILDREN, MAX_DEPTH = 32, 4, 4
 def build_tree(runs: list[Loop], repeats: list[Loop], min_time: float, min_iterations: int) -> list[Loop]:
     """Disjoint top-level loops in time order, with their children.
 
-    `runs` are unbroken loops that could stand at the top; `repeats` may break off and resume, as nested loops do.
+    `runs` are unbroken loops that could stand at the top; `repeats` are regular, but may break off and resume, as
+    nested loops do.
     """
     tops: list[Loop] = []
     while len(tops) < MAX_LOOPS and (runs := [r for r in runs if len(r) >= min_iterations and r.time >= min_time]):
@@ -41,7 +42,7 @@ def _without_thin_level(top: Loop) -> Loop:
 
 def nest(parent: Loop, repeats: list[Loop], room: tuple[int, int] | None = None, depth: int = 1) -> Loop:
     """`parent` with its nested loops. Given `room`, its edges may move within it to agree with its main child's."""
-    whole_of = {loop.take(inside): loop for loop in repeats if loop.regular and (inside := loop.inside(parent)).any()}
+    whole_of = {loop.take(inside): loop for loop in repeats if (inside := loop.inside(parent)).any()}
     pool = list(whole_of)
     children: list[Loop] = []
     while depth < MAX_DEPTH and len(children) < MAX_CHILDREN and (pool := [p for p in pool if _nests_in(p, parent)]):
@@ -61,12 +62,26 @@ def nest(parent: Loop, repeats: list[Loop], room: tuple[int, int] | None = None,
     if children and parent.evidence != Evidence.MARKER:
         within = clipped(children[0], parent.with_edges(parent.begin[:1], parent.end[-1:]))
         parent = snapped(parent, within)
-    return _with_children(parent, children)
+    return with_children(parent, children)
 
 
-def _with_children(parent: Loop, children: Iterable[Loop]) -> Loop:
-    inner = [_with_children(own, own.children) for child in children if len(own := clipped(child, parent))]
+def with_children(parent: Loop, children: Iterable[Loop]) -> Loop:
+    inner = [with_children(own, own.children) for child in children if len(own := clipped(child, parent))]
     return replace(parent, children=tuple(sorted(inner, key=lambda loop: loop.begin[0])))
+
+
+def noting_passed_over(loop: Loop, repeats: list[Loop], parent: Loop | None = None) -> Loop:
+    """Each loop of the tree with the cycles of calls between it and its parent, which another window may accept."""
+    by_size: dict[int, Loop] = {}
+    for outer in sorted(repeats, key=len):
+        between = outer.size >= LEVEL_RATIO * loop.size and (not parent or LEVEL_RATIO * outer.size <= parent.size)
+        if between and outer.evidence == Evidence.CALLS and abs(outer.time - loop.time) < 0.3 * loop.time:
+            by_size[outer.size] = outer
+    children = tuple(noting_passed_over(child, repeats, loop) for child in loop.children)
+    passed = [by_size[size] for size in sorted(by_size)]
+    if not parent:
+        passed = [stretched(outer.closed_up(), loop, (loop.begin[0], loop.end[-1])) for outer in passed]
+    return replace(loop, children=children, passed_over=tuple(passed))
 
 
 def _nests_in(loop: Loop, parent: Loop) -> bool:
