@@ -20,7 +20,7 @@ from markdown_it import MarkdownIt
 
 import traceprism
 from runtime.fixtures import slurm, slurm_daemons  # noqa: F401
-from runtime.launching import BIN, require, succeed
+from runtime.launching import BIN, eventually, require, succeed
 from traceprism.cli.app import app
 from traceprism.settings.model import setting_keys
 
@@ -95,7 +95,12 @@ def test_a_page_does_what_it_says(clone, page):
 
 def test_the_readme_leads_to_an_open_report(clone):
     require(shutil.which("make"), "make")
-    follow("README.md")
+    browser, opened = clone / "browser", clone / "opened"
+    browser.write_text(f'#!/bin/sh\ncp "${{1#file://}}" {opened}.part && mv {opened}.part {opened}\n')
+    browser.chmod(0o755)
+    follow("README.md", DISPLAY=":0", BROWSER=str(browser))
+    eventually(opened.exists, "the browser")
+    assert "one loop: 80 iterations" in opened.read_text()
 
 
 @pytest.mark.cluster

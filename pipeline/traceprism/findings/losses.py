@@ -62,7 +62,7 @@ def _imbalance(scope: Scope, cost: float) -> Finding:
             evidence.append("Look at the node, the pinning and the memory.")
             return Finding("slow_rank", cost, f"Slow execution on {ranks} loses {scope.share(cost)}", evidence)
     elif rates:
-        evidence.append(f"The busiest ranks' instructions differ from the others' by {rates['instructions'] - 1:+.0%}.")
+        evidence.append(f"Instructions on {ranks} differ from the others' by {rates['instructions'] - 1:+.0%}.")
     clusters = [own for own in scope.summary["clustering"]["clusters"] if scope.holds(own)]
     if worst := max(clusters, key=lambda cluster: cluster["imbalance"]["lost_ns"], default=None):
         uneven = worst["imbalance"]
