@@ -7,7 +7,6 @@ from typing import Any
 
 from traceprism.api.layout import BURSTS, STORE
 from traceprism.bursts.index import ActivityIndex, read_index
-from traceprism.otf2.archive import find_anchor
 from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
 from traceprism.store.manifest import FILE as MANIFEST
@@ -29,7 +28,7 @@ def info(path: str | PathLike) -> dict[str, Any]:
     An analysed folder answers at once. A trace is read into a temporary store first.
     """
     path = Path(path)
-    is_output = path.is_dir() and ((path / STORE / MANIFEST).exists() or not find_anchor(path))
+    is_output = path.is_dir() and ((path / STORE / MANIFEST).exists() or not _holds_archive(path))
     if is_output:
         manifest, workspace = read_manifest(path / STORE), Workspace(path)
         if workspace.current(BURSTS):
@@ -45,6 +44,12 @@ def info(path: str | PathLike) -> dict[str, Any]:
         store = Store((path if is_output else Path(scratch)) / STORE)
         derive_activity(store, Path(scratch))
         return _info(store.manifest, read_index(Path(scratch)))
+
+
+def _holds_archive(folder: Path) -> bool:
+    from traceprism.otf2.archive import find_anchor  # it loads NumPy, which a result does not need
+
+    return bool(find_anchor(folder))
 
 
 def _info(manifest: Manifest, index: ActivityIndex) -> dict[str, Any]:
