@@ -8,7 +8,6 @@ whole process, and Pipit only within `Trace.from_otf2`, which uses all cores. Ea
 """
 
 import argparse
-import json
 import os
 import shutil
 import subprocess
@@ -16,6 +15,8 @@ import sys
 from pathlib import Path
 
 from peers import TRACEPRISM, timed
+
+from traceprism.store.manifest import read_manifest
 
 RANKS = 64
 FORMS = {"no counters": (12, ["--no-counters"]), "two counters": (24, [])}  # events per rank and iteration
@@ -38,12 +39,20 @@ def archive(folder: Path, events: float, form: str) -> Path:
 
 def run(command: str, anchor: Path) -> tuple:
     """Its timing, and the archive's number of events."""
+    shutil.rmtree(anchor.parent / "result", ignore_errors=True)
     timing = timed([TRACEPRISM, command, str(anchor), "-o", "result"], anchor.parent)
     if timing.status:
         sys.exit(f"{command} failed on {anchor}")
-    events = json.loads((anchor.parent / "result" / "store" / "manifest.json").read_text())["records"]["otf2"]
-    shutil.rmtree(anchor.parent / "result")
-    return timing, events
+    return timing, read_manifest(anchor.parent / "result" / "store").records["otf2"]
+
+
+def pipit_seconds(python: str, anchor: Path, runs: int) -> float | None:
+    """None if it fails, as Pipit 0.1.0 does where counters are in more than one metric class."""
+    argv = [python, "-c", PIPIT, anchor.parent]
+    try:
+        return min(float(subprocess.check_output(argv, cwd=anchor.parent)) for _ in range(runs))
+    except subprocess.CalledProcessError:
+        return None
 
 
 def main() -> None:
@@ -59,17 +68,15 @@ def main() -> None:
     for form in FORMS:
         small, large = (archive(options.folder.absolute(), n, form) for n in (options.pipit_events, options.events))
         _, held = run("analyze", small)  # which also compiles the kernels
-        argv = [options.pipit, "-c", PIPIT, small.parent]
-        seconds = min(float(subprocess.check_output(argv, cwd=small.parent)) for _ in range(options.runs))
-        print(f"| {form} | Pipit | {held:,} | {seconds:.1f} s | | | {held / seconds:,.0f} | |")
+        seconds = pipit_seconds(options.pipit, small, options.runs)
+        pipit_row = f"{seconds:.1f} s | | | {held / seconds:,.0f}" if seconds else "fails | | |"
+        print(f"| {form} | Pipit | {held:,} | {pipit_row} | |")
         for command in ("ingest", "analyze"):
             runs = [run(command, large) for _ in range(options.runs)]
             (best, events), peak = min(runs), max(timing.peak_mb for timing, _ in runs)
             rate, costs = events / best.wall_s, f"{best.wall_s:.1f} s | {best.cpu_s:.1f} s | {peak:,.0f} MB"
-            print(
-                f"| {form} | {command} | {events:,} | {costs} | {rate:,.0f} | {rate * seconds / held:.0f}x |",
-                flush=True,
-            )
+            ratio = f"{rate * seconds / held:.0f}x" if seconds else ""
+            print(f"| {form} | {command} | {events:,} | {costs} | {rate:,.0f} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":
