@@ -30,7 +30,9 @@ def propose_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]
         if len(positions) < min_iterations:
             continue
         count, first, last, score = kernels.survey(positions, labels, sequence.entry, int(labels.max()) + 1).T
-        usable = np.flatnonzero((count >= min_iterations) & (score > 0))
+        shorter = max((size for size in _CONTEXTS if size <= given[1]), default=0)
+        # A body that a shorter context spans has been cut by that one already.
+        usable = np.flatnonzero((count >= min_iterations) & (score > 0) & (last - first > shorter * (count - 1)))
         kept = []
         for label in usable[np.lexsort((first[usable], -count[usable]))][:4096].tolist():
             span, spacing = (first[label], last[label]), (last[label] - first[label]) / (count[label] - 1)

@@ -97,9 +97,9 @@ def find_repeats(sequence: Sequence, marker: Marker) -> Repeats | None:
     loop = Loop(
         begin,
         end,
-        (strength[source] + strength[source + 1]) / 2,
-        runs.bits[run_of[source]],
-        tokens[source],
+        ((strength[source] + strength[source + 1]) / 2).astype(np.float32),  # many candidates are held at once
+        runs.bits.astype(np.float32)[run_of[source]],
+        tokens[source].astype(np.int32),
         marker.evidence,
         regular=bool(weight[runs.regular].sum() >= weight.sum() / 2),
         own_call=not marker.search_bits,
