@@ -114,7 +114,9 @@ def cluster_stage(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
 
     inputs = Store(folder / "store"), Activity(folder / "bursts")
     with tempfile.TemporaryDirectory(dir=folder) as output:
-        summary, cost = measure(lambda: cluster_bursts(*inputs, Path(output), ClusteringSettings(**settings), None))
+        summary, cost = measure(
+            lambda: cluster_bursts(*inputs, Path(output), ClusteringSettings(**settings), lambda: None)
+        )
     return cost | {key: summary[key] for key in ("cluster_count", "spmd_score", "noise_time_share")}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from traceprism.runtime.workspace import replacing
+from traceprism.atomic import replacing
 
 # A cell starts at the text's start, and after whatever a spreadsheet in another locale takes for a separator.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")

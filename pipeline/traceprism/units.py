@@ -15,7 +15,7 @@ def _parse(text: str | int, units: dict[str, int], expected: str) -> int:
     match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*(\S*)\s*", str(text).lower())
     if not match or (match[2] and match[2] not in units):
         raise ValueError(f"{text!r} is not {expected}")
-    if not match[2] and Decimal(match[1]) % 1:
+    if not match[2] and Decimal(match[1]) != Decimal(match[1]).to_integral_value():
         raise ValueError(f"{text!r} needs a unit: write {expected}")
     value = round(Decimal(match[1]) * units.get(match[2], 1))
     if value >= 2**63:

@@ -39,7 +39,9 @@ class Run:
     def cluster(self, iteration_edges=None, **settings):
         """The summary, and the label table by thread and time."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        summary = cluster_bursts(self.store, self.activity, folder, ClusteringSettings(**settings), iteration_edges)
+        summary = cluster_bursts(
+            self.store, self.activity, folder, ClusteringSettings(**settings), lambda: iteration_edges
+        )
         self.output = folder.rename(folder.with_suffix(".final"))
         table = label_table(self.output).read()
         order = np.lexsort((table["begin_ns"], table["thread"]))

@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from traceprism.api.layout import BURSTS, STORE
 from traceprism.bursts.index import ActivityIndex, read_index
+from traceprism.layout import BURSTS, STORE
 from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
 from traceprism.store.manifest import FILE as MANIFEST

@@ -1,49 +1,52 @@
 """Everything after the bursts: the stages in their folders, each keyed by what it depends on, and the summary."""
 
 import shutil
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from traceprism.api.inspection import describe_trace
-from traceprism.api.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 from traceprism.api.result import FORMAT_VERSION
+from traceprism.atomic import replacing, write_json
 from traceprism.bursts.activity import Activity
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.findings.ranking import rank_findings
+from traceprism.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
 from traceprism.replay.stage import replay_run
 from traceprism.report.run import write_report
-from traceprism.runtime.graph import together
-from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, replacing, write_json
+from traceprism.runtime.graph import side_by_side
+from traceprism.runtime.workspace import SUMMARY, Stage, Workspace
 from traceprism.settings.model import Settings
 from traceprism.signals.stage import write_signals
 from traceprism.store.store import Store
 from traceprism.structure import iterations
 from traceprism.structure.stage import find_structure
+from traceprism.summary import main_loop
 
 _PROFILE_ROWS = 50
 
 
 def analyze_bursts(workspace: Workspace, stored: Stage, bursts: Stage, settings: Settings) -> dict[str, Any]:
     """Run the stages that are not up to date, and write the report and the summary. Returns the summary."""
-    run = _Run(workspace, Store(stored.path), Activity(bursts.path), settings)
-    results, signals = together(partial(run.from_structure, bursts), partial(run.signals, bursts))
+    run = _Run(workspace, Store(stored.path), bursts, Activity(bursts.path), settings)
     summary = {
         "format_version": FORMAT_VERSION,
         "version": version("traceprism"),
         "trace": describe_trace(run.store.manifest) | {"set_aside": run.activity.index.set_aside},
-        **results,
-        "signals": signals.result,
+        **run.results(),
         "profile": run.activity.index.profile()[:_PROFILE_ROWS],
         "settings": settings.model_dump(mode="json"),
     }
     summary["findings"] = rank_findings(summary, run.activity, workspace.path / iterations.FILE)
     write_report(workspace.claim(REPORT), summary, stored.result["path"])
-    write_json(workspace.claim(SUMMARY), summary)
+    write_json(workspace.claim(SUMMARY), summary, readable=True)
     return summary
 
 
@@ -51,33 +54,44 @@ def analyze_bursts(workspace: Workspace, stored: Stage, bursts: Stage, settings:
 class _Run:
     workspace: Workspace
     store: Store
+    bursts: Stage
     activity: Activity
     settings: Settings
 
-    def signals(self, bursts: Stage) -> Stage:
-        build = partial(write_signals, self.store, self.activity, settings=self.settings.signals)
-        return self.workspace.stage(SIGNALS, bursts, self.settings.signals.model_dump(), build)
-
-    def from_structure(self, bursts: Stage) -> dict[str, Any]:
-        """The structure and the stages that need it, as parts of the summary."""
-        build = partial(find_structure, self.store, self.activity, settings=self.settings.structure)
-        structure = self.workspace.stage(STRUCTURE, bursts, self.settings.structure.model_dump(), build)
-        clusters, metrics = together(partial(self._clusters, structure), partial(self._metrics, structure))
-        replay, trimmed = together(partial(self._replay, structure, clusters), partial(self._trim, structure, clusters))
+    def results(self) -> dict[str, Any]:
+        """The stages' parts of the summary."""
+        with side_by_side() as start:
+            structure, signals = start(self._structure), start(self._signals)
+            metrics = start(lambda: self._metrics(structure.result()))
+            clusters = self._clusters(structure)
+            trimmed = start(self._trim, structure.result(), clusters)
+            replay = self._replay(structure.result(), clusters)
+            cuts = [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result().result]
+            found = {"metrics": metrics.result().result, "clustering": clusters.result, "trimmed": cuts}
+            found["signals"] = signals.result().result
         with replacing(self.workspace.claim(iterations.FILE)) as copy:
             shutil.copyfile(replay.path / iterations.FILE, copy)
-        cuts = [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result]
-        found = {"metrics": metrics.result, "clustering": clusters.result, "trimmed": cuts}
-        return structure.result | replay.result | found
+        return structure.result().result | replay.result | found
 
-    def _clusters(self, structure: Stage) -> Stage:
-        def build(folder: Path) -> dict[str, Any]:
-            regions, table = _loops(structure)
-            main = max(regions, key=lambda region: region["efficiency"]["runtime_ns"], default=None)
-            edges = iterations.read_edges(table, main["id"]) if main else None
-            return cluster_bursts(self.store, self.activity, folder, self.settings.clustering, edges)
+    def _signals(self) -> Stage:
+        build = partial(write_signals, self.store, self.activity, settings=self.settings.signals)
+        return self.workspace.stage(SIGNALS, self.bursts, self.settings.signals.model_dump(), build)
 
-        return self.workspace.stage(CLUSTERS, structure, stage_inputs(self.settings.clustering), build)
+    def _structure(self) -> Stage:
+        build = partial(find_structure, self.store, self.activity, settings=self.settings.structure)
+        return self.workspace.stage(STRUCTURE, self.bursts, self.settings.structure.model_dump(), build)
+
+    def _clusters(self, structure: Future[Stage]) -> Stage:
+        """Only the clusters' trends wait for the structure."""
+
+        def main_iterations() -> np.ndarray | None:
+            regions, table = _loops(structure.result())
+            return iterations.read_edges(table, main["id"]) if (main := main_loop(regions)) else None
+
+        settings = self.settings.clustering
+        build = partial(cluster_bursts, self.store, self.activity, settings=settings, iterations=main_iterations)
+        inputs = [stage_inputs(settings), self.settings.structure.model_dump()]
+        return self.workspace.stage(CLUSTERS, self.bursts, inputs, build)
 
     def _metrics(self, structure: Stage) -> Stage:
         settings, bins = self.settings.metrics, self.settings.signals.bins

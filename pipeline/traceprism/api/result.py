@@ -8,10 +8,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from traceprism.api.layout import METRICS, REPLAY, SIGNALS, STORE
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
 from traceprism.errors import InputError
+from traceprism.layout import METRICS, REPLAY, SIGNALS, STORE
 from traceprism.runtime.workspace import SUMMARY
 from traceprism.store.model import EVERYTHING, Window
 from traceprism.units import parse_duration

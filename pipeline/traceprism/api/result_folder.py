@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from traceprism.api.layout import BURSTS, CLUSTERS, METRICS, REPLAY, SIGNALS, STORE
 from traceprism.errors import InputError
+from traceprism.layout import BURSTS, CLUSTERS, METRICS, REPLAY, SIGNALS, STORE
 from traceprism.runtime.workspace import Workspace
 
 _STAGES = STORE, BURSTS, SIGNALS, CLUSTERS, REPLAY, METRICS

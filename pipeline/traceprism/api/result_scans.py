@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from traceprism.api.layout import BURSTS, CLUSTERS, STORE
 from traceprism.api.result_folder import Snapshot
 from traceprism.api.result_records import Records
 from traceprism.arrays import Columns, take
 from traceprism.bursts.activity import Activity
 from traceprism.clustering.labels import NOISE, label_names, label_table
 from traceprism.errors import InputError
+from traceprism.layout import BURSTS, CLUSTERS, STORE
 from traceprism.store.model import CallKind, Window
 from traceprism.store.store import EVENTS, MESSAGES, PAIRS, STATES, Store, scan_events
 from traceprism.store.tables import Layout, Part, Table, TableFile

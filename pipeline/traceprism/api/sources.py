@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from traceprism.api.layout import STORE
 from traceprism.errors import InputError
+from traceprism.layout import STORE
 from traceprism.otf2.archive import TEXT_RATIO, Archive, find_anchor, measure_archive, open_archive
 from traceprism.paraver.source import Source, open_source
 from traceprism.runtime.workspace import Stage, Workspace, require_space

@@ -1,7 +1,7 @@
 """The stages that both analysing and cutting start from."""
 
-from traceprism.api.layout import BURSTS, STORE
 from traceprism.errors import InputError
+from traceprism.layout import BURSTS, STORE
 from traceprism.runtime.workspace import Stage, Workspace
 from traceprism.store.store import Store
 

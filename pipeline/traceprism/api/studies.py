@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api.analysis import analyze
-from traceprism.api.layout import BURSTS, CLUSTERS
 from traceprism.api.result import FORMAT_VERSION, open_result
 from traceprism.api.sources import open_trace
+from traceprism.atomic import write_json
 from traceprism.batch.discovery import name_of, plain_name
 from traceprism.bursts.activity import Activity
 from traceprism.errors import InputError
+from traceprism.layout import BURSTS, CLUSTERS
 from traceprism.report.comparison import write_compare_page
 from traceprism.report.scaling import write_scaling_page
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
-from traceprism.runtime.workspace import PRIVATE, SUMMARY, open_workspace, write_json
+from traceprism.runtime.workspace import PRIVATE, SUMMARY, open_workspace
 from traceprism.settings.model import Settings
 from traceprism.spreadsheet import write_csv
 from traceprism.structure import iterations
@@ -110,7 +111,7 @@ def _study(
             write_csv(file, *table)
         command = [name, *(str(path.absolute()) for path in paths), "-o", str(workspace.path.absolute()), *options]
         write_page(page, document, command, (settings or Settings()).model_dump(mode="json"))
-        write_json(result, document)
+        write_json(result, document, readable=True)
     return document
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api import stages
-from traceprism.api.layout import BURSTS, CLUSTERS, STRUCTURE
 from traceprism.bursts.activity import Activity
 from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
 from traceprism.cuts.formats import expected_size, output_format, write_stream
 from traceprism.errors import InputError
+from traceprism.layout import BURSTS, CLUSTERS, STRUCTURE
 from traceprism.otf2.archive import TEXT_RATIO
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log

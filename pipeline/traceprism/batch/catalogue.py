@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceprism.atomic import replacing
 from traceprism.errors import InputError
-from traceprism.runtime.workspace import replacing
 from traceprism.settings.batch import SweepSettings
 from traceprism.summary import main_loop
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from traceprism.arrays import Columns, exact_sum, factorize, length
+from traceprism.atomic import write_json
 from traceprism.bursts import index, stitch
 from traceprism.bursts.activity import (
     CALLS,
@@ -21,7 +22,6 @@ from traceprism.bursts.activity import (
 from traceprism.bursts.extract import STATE_TYPE, SiteOrigin, Vocabulary, extract
 from traceprism.bursts.kernels import BAD_READING
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
-from traceprism.runtime.workspace import write_json
 from traceprism.store.model import MPI_KINDS, CallKind, Window
 from traceprism.store.store import EVENTS, STATES, Store
 from traceprism.store.tables import Table, TableWriter

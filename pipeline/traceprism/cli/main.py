@@ -1,4 +1,4 @@
-"""The process around the commands: start-up costs, launchers, signals and exit statuses."""
+"""The process around the commands: launchers, signals and exit statuses."""
 
 import gc
 import io
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from traceprism.cli.text import printable
+from traceprism.cli.tuning import tune_process
 from traceprism.errors import InputError
 from traceprism.runtime.launch import ClusterError, detect_launch
 
@@ -19,21 +20,10 @@ class _Stopped(BaseException):
     """A signal, by its number. No handler of ordinary errors catches it."""
 
 
-class _WithoutPandas:
-    """PyArrow imports pandas wherever it is installed, which takes a third of a second. No command needs it."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name, name=name)
-
-
 def main() -> None:
-    sys.meta_path.insert(0, _WithoutPandas)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads already use every core
+    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the locale
-    gc.set_threshold(200_000, 50, 100)  # imports make many lasting objects, and few cycles
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from traceprism.api.layout import REPORT
+from traceprism.layout import REPORT
 from traceprism.summary import rank_factors
 from traceprism.units import counted, format_duration, format_size
 

@@ -1,6 +1,7 @@
 """The clustering stage: choose the features, fit, align the ranks, label every burst and describe the clusters."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,11 +32,15 @@ def stage_inputs(settings: ClusteringSettings) -> Any:
 
 
 def cluster_bursts(
-    store: Store, activity: Activity, folder: Path, settings: ClusteringSettings, iteration_edges: np.ndarray | None
+    store: Store,
+    activity: Activity,
+    folder: Path,
+    settings: ClusteringSettings,
+    iterations: Callable[[], np.ndarray | None],
 ) -> dict[str, Any]:
     """Write the labels and example bursts into `folder`, and return the `clustering` object of the summary.
 
-    `iteration_edges` holds the begin and end of each iteration of the main loop, if there is one.
+    `iterations` gives the begin and end of each iteration of the main loop, if there is one. It is called late.
     """
     sample = sample_bursts(activity.bursts.split())
     space, settings, choices = _choose_space(store, activity, sample, settings)
@@ -47,7 +52,7 @@ def cluster_bursts(
     fitted, stretches = _fit(activity, space, kept, settings)
     described = min(len(fitted.times) - 1, _most_described(activity))
 
-    edges, iteration_numbers = periods(iteration_edges)
+    edges, iteration_numbers = periods(iterations())
     rank = np.array(store.threads["rank"], np.int64)
     plan = TallyPlan(fitted, described, activity.counters, rank, edges)
     tally = label_bursts(activity.bursts, plan, folder)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from traceprism.atomic import write_json
 from traceprism.otf2 import originals, regions
 from traceprism.otf2.archive import Archive
 from traceprism.otf2.companions import keep_companions
@@ -21,7 +22,6 @@ from traceprism.otf2.shards import Shard, write_shard
 from traceprism.otf2.survey import join_surveys, survey
 from traceprism.paraver import extrae
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, worker_threads
-from traceprism.runtime.workspace import write_json
 from traceprism.store import manifest
 from traceprism.store.model import EventType, StateType
 from traceprism.store.store import LABELS, MESSAGES, PAIRS, STATES, THREADS
@@ -115,7 +115,7 @@ def _finish(archive: Archive, definitions: Definitions, plan: Plan, contents: ma
     clock = {"ticks_per_second": definitions.ticks_per_second, "global_offset": definitions.global_offset}
     originals.keep_originals(archive, root, {"creator": archive.creator, **clock, **plan.facts()})
     keep_companions(root, definitions, contents, labels)
-    write_json(root / manifest.FILE, contents.to_json())
+    write_json(root / manifest.FILE, contents.to_json(), readable=True)
 
 
 def _value_labels(definitions: Definitions, event: EventType) -> dict[int, str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from traceprism.atomic import write_json
 from traceprism.otf2.archive import Archive
 from traceprism.otf2.definitions import ALONE, Definitions, read_definitions
-from traceprism.runtime.workspace import write_json
 from traceprism.store.store import Store
 from traceprism.store.tables import Layout
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from traceprism.arrays import offsets
+from traceprism.atomic import write_json
 from traceprism.otf2 import records
 from traceprism.otf2.archive import Archive
 from traceprism.otf2.block import FAULTS, THREAD, Block, Memory, new_block
@@ -18,7 +19,6 @@ from traceprism.otf2.messages import REQUEST
 from traceprism.otf2.planning import Plan
 from traceprism.paraver.extrae import IDLE
 from traceprism.paraver.parser import Census
-from traceprism.runtime.workspace import write_json
 from traceprism.store.model import RUNNING
 from traceprism.store.store import EVENTS, PAIRS, STATES, RecordWriter
 from traceprism.store.tables import Layout, TableWriter

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from traceprism.arrays import Columns
+from traceprism.atomic import write_json
 from traceprism.paraver import extrae
 from traceprism.paraver.damage import settle_ending
 from traceprism.paraver.header import Header
@@ -21,7 +22,6 @@ from traceprism.paraver.pcf import Labels, parse_pcf
 from traceprism.paraver.shard import RECEIPTS, Shards, combine, ingest_shard, require_few
 from traceprism.paraver.source import Source, skip_line
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, thread_count, worker_threads
-from traceprism.runtime.workspace import write_json
 from traceprism.store import manifest
 from traceprism.store.model import EventType
 from traceprism.store.store import LABELS, MESSAGES, OTHER, PAIRS, RECORD_LAYOUTS, STATES, THREADS
@@ -146,7 +146,7 @@ def _finish(source: Source, header: Header, root: Path, shards: Shards) -> None:
         parts=shards.parts,
         salvaged=header.salvaged,
     )
-    write_json(root / manifest.FILE, contents.to_json())
+    write_json(root / manifest.FILE, contents.to_json(), readable=True)
     shutil.rmtree(root / RECEIPTS)
 
 

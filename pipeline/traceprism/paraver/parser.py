@@ -273,7 +273,7 @@ class Census:
 
     def items(self) -> list[tuple[int, int]]:
         """Keys, as unsigned 32-bit numbers, and their counts."""
-        used = np.flatnonzero(self._counts)
+        used = np.flatnonzero(self._slots != EMPTY_SLOT)
         return list(zip(self._slots[used].tolist(), self._counts[used].tolist(), strict=True))
 
 

@@ -3,19 +3,19 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from traceprism.arrays import Columns, exact_sum
+from traceprism.atomic import write_json
 from traceprism.errors import InputError
 from traceprism.paraver import extrae
 from traceprism.paraver.header import Header
 from traceprism.paraver.packed import SALVAGE_HINT
 from traceprism.paraver.parser import MAX_DISTINCT, BadRecordError, Census, Parser, count_values
 from traceprism.paraver.source import Block, Source
-from traceprism.runtime.workspace import write_json
 from traceprism.store.store import EVENTS, MESSAGES, PAIRS, RECORD_LAYOUTS, STATES, RecordWriter
 from traceprism.store.tables import Layout, Part
 
@@ -92,7 +92,7 @@ def ingest_shard(name: str, blocks: Iterable[Block], source: Source, header: Hea
     shard.totals = dict(shard.totals, applications_ended=int(values[0, 0]))
     shard.event_types, shard.p2p_calls = event_types.items(), values[1].tolist()
     shard.states = [(state + 2**31) % 2**32 - 2**31 for state, _ in states.items()]
-    write_json(receipt, asdict(shard))
+    write_json(receipt, vars(shard))
     return shard
 
 

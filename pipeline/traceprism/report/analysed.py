@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 
-from traceprism.api.layout import BURSTS, SIGNALS, STORE
 from traceprism.bursts.activity import Activity
+from traceprism.layout import BURSTS, SIGNALS, STORE
 from traceprism.report.plots import TimeUnit
 from traceprism.store.model import Window
 from traceprism.store.store import Store

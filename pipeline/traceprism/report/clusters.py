@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from traceprism.api.layout import CLUSTERS
 from traceprism.arrays import Columns, concat, length, take
 from traceprism.clustering.labels import NOISE, label_table, read_examples
+from traceprism.layout import CLUSTERS
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import (

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.api.layout import REPLAY
+from traceprism.layout import REPLAY
 from traceprism.replay import matrix
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed

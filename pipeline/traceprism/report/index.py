@@ -5,8 +5,8 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
 
-from traceprism.api.layout import REPORT
 from traceprism.batch.catalogue import DONE, FILE, Run, read_catalogue
+from traceprism.layout import REPORT
 from traceprism.report import plots
 from traceprism.report.efficiency import graded
 from traceprism.report.page import section, write_page

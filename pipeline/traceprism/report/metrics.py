@@ -3,7 +3,7 @@
 import numpy as np
 import zarr
 
-from traceprism.api.layout import METRICS
+from traceprism.layout import METRICS
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, Text, duration, number, percent

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from traceprism.api.layout import REPORT
+from traceprism.layout import REPORT
 from traceprism.report.page import write_page
 from traceprism.report.parts import Cell, Page, Section, Text
 from traceprism.report.provenance import partial_warning, reproduction

@@ -20,6 +20,7 @@ from traceprism.runtime.progress import step
 T = TypeVar("T")
 
 MAX_TASKS = 1024  # for one of many light passes over a table; each task costs the scheduler about 1 ms
+_MAX_STEPS = 8  # at once
 
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
@@ -89,17 +90,23 @@ def _threads() -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False, cancel_futures=True)  # a signal does not wait
 
 
-def together(main: Callable[[], T], *others: Callable[[], Any]) -> tuple[T, *tuple[Any, ...]]:
-    """The results of independent steps, run at once so that the tasks of one fill the serial parts of another."""
+@contextmanager
+def side_by_side() -> Iterator[Callable[..., Future]]:
+    """Gives `start(step, *arguments)`. Steps run at once, so that the tasks of one fill the serial parts of another."""
+    steps, started = ThreadPoolExecutor(_MAX_STEPS), []
+
+    def start(step: Callable, *arguments: Any) -> Future:
+        started.append(steps.submit(copy_context().run, step, *arguments))
+        return started[-1]
+
     with _threads():
-        steps = ThreadPoolExecutor(len(others))
-        futures = [steps.submit(copy_context().run, other) for other in others]
-        steps.shutdown(wait=False)
         try:
-            return main(), *(future.result() for future in futures)
+            yield start
         except Exception:
-            wait(futures)
+            wait(started)
             raise
+        finally:
+            steps.shutdown(wait=False)
 
 
 def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:

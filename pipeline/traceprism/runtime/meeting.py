@@ -16,10 +16,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from traceprism.atomic import write_json
 from traceprism.errors import InputError
 from traceprism.runtime.launch import ClusterError, Launch
 from traceprism.runtime.progress import log
-from traceprism.runtime.workspace import write_json
 from traceprism.settings.run import RunSettings
 
 Answer = Callable[[list[Any]], Any]  # from all cards to the offer; both are JSON values

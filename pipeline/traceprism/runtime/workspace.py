@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from traceprism.atomic import write_json
 from traceprism.errors import InputError
 from traceprism.runtime.progress import log
 from traceprism.units import format_size
@@ -29,19 +30,6 @@ class DiskFullError(OSError):
 
 class BusyError(InputError):
     """Another run holds the folder."""
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a hidden file to write, which then becomes `path`: all of it or none."""
-    unfinished = path.with_name(f".{path.name}.partial")
-    yield unfinished
-    unfinished.replace(path)
-
-
-def write_json(path: Path, document: Any) -> None:
-    with replacing(path) as unfinished:
-        unfinished.write_text(json.dumps(document, indent=1, allow_nan=False) + "\n")
 
 
 def require_space(folder: Path, needed: int) -> None:

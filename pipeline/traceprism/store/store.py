@@ -13,16 +13,11 @@ from traceprism.store.model import EVERYTHING, Window
 from traceprism.store.tables import Layout, Part, Table, TableFile, TableWriter
 
 STATES = Layout(
-    "states",
-    {"thread": "i4", "cpu": "i4", "begin_ns": "i8", "end_ns": "i8", "state": "i4"},
-    ("begin_ns", "end_ns"),
-    codec="zstd",
+    "states", {"thread": "i4", "cpu": "i4", "begin_ns": "i8", "end_ns": "i8", "state": "i4"}, ("begin_ns", "end_ns")
 )
 # One row per group of simultaneous events. Its `pairs` type-value pairs are the next rows of the same row group of
 # the same file in PAIRS.
-EVENTS = Layout(
-    "events", {"thread": "i4", "cpu": "i4", "time_ns": "i8", "pairs": "i4", "signs": "i4"}, ("time_ns",), codec="zstd"
-)
+EVENTS = Layout("events", {"thread": "i4", "cpu": "i4", "time_ns": "i8", "pairs": "i4", "signs": "i4"}, ("time_ns",))
 PAIRS = Layout("pairs", {"type": "u4", "value": "i8"}, thread=None, repetitive=("type",))
 UNSIGNED_VALUES, SIGNED_TYPES = 1, 2  # bits of `signs`: how to read the row's bit patterns
 MESSAGES = Layout(
@@ -32,7 +27,6 @@ MESSAGES = Layout(
     | {"size": "i8", "tag": "i8"},
     ("logical_send_ns", "physical_send_ns", "physical_receive_ns"),
     thread="sender",
-    codec="zstd",
 )
 # Lines that no analysis reads, kept as text.
 OTHER = Layout("other", {"time_ns": "i8", "text": "O"}, ("time_ns",), thread=None, repetitive=("text",))
@@ -84,7 +78,11 @@ class RecordWriter:
         # States that outlast the block get a row group of their own, or one long state would make every later
         # window read the whole block.
         overhang = states["end_ns"] > states["begin_ns"].max(initial=0)
-        tables = [(STATES.name, take(states, ~overhang)), (STATES.name, take(states, overhang))]
+        first = int(overhang.argmax()) if overhang.any() else len(overhang)
+        near_end = first >= 0.99 * len(overhang)  # then a few others join them, and nothing is copied
+        tables = [
+            (STATES.name, take(states, rows)) for rows in (np.s_[:first, first:] if near_end else (~overhang, overhang))
+        ]
         for name, columns in tables + [item for item in block.items() if item[0] != STATES.name]:
             self._writers[name].write(columns)
 

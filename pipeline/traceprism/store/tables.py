@@ -32,7 +32,6 @@ class Layout:
     thread: str | None = "thread"
     nullable: tuple[str, ...] = ()
     repetitive: tuple[str, ...] = ()  # few distinct values: compressed whole, not split into byte streams
-    codec: str = "lz4"  # zstd is about a quarter smaller and half as fast
 
     def schema(self) -> pa.Schema:
         return pa.schema(
@@ -101,7 +100,7 @@ class TableWriter:
         return pq.ParquetWriter(
             pa.OSFile(str(self.path), "wb"),
             self._schema,
-            compression=layout.codec,
+            compression="lz4",  # zstd makes the store a tenth to a quarter smaller, and takes half as long again
             use_dictionary=False,
             column_encoding={name: "BYTE_STREAM_SPLIT" for name in layout.columns if name not in layout.repetitive},
             write_statistics=[*layout.times, *filter(None, [layout.thread])],

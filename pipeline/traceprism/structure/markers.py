@@ -13,6 +13,7 @@ from traceprism.structure.sequence import Sequence
 _CONTEXTS = (2, 4, 8, 16, 64)
 _SEARCH_BITS = 5
 _PER_FAMILY, _PLAIN_MARKERS = 8, 64
+_COSTLY = 4096  # occurrences: such a marker is tested only if no earlier one outdoes it
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Marker:
 def propose_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]:
     """The most evenly spaced markers of each family. Of markers that cut a loop equally often, only the first."""
     known: dict[int, list[tuple[int, int]]] = {}
+    tried: list[tuple[Evidence, int, int, int, int]] = []  # evidence, count, first, last and score
     for family, (positions, labels, evidence, given) in enumerate(_families(sequence)):
         if len(positions) < min_iterations:
             continue
@@ -42,9 +44,19 @@ def propose_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]
                 kept.append(label)
         kept.sort(key=lambda label: -score[label])
         for label in kept[: _PER_FAMILY if family else _PLAIN_MARKERS]:
-            yield Marker(positions[labels == label], evidence, given, _SEARCH_BITS * (family > 0))
+            own = evidence, count[label], first[label], last[label], score[label]
+            if not (family and count[label] >= _COSTLY and any(_outdoes(other, own) for other in tried)):
+                tried.append(own)
+                yield Marker(positions[labels == label], evidence, given, _SEARCH_BITS * (family > 0))
         for label in kept[_PER_FAMILY if family else _PLAIN_MARKERS :]:
             known[int(count[label])].remove((first[label], last[label]))
+
+
+def _outdoes(one: tuple, other: tuple) -> bool:
+    """Whether a marker cuts the same stretch about as often as the other, and at least as evenly."""
+    (evidence, count, first, last, score), (other_evidence, other_count, begin, end, other_score) = one, other
+    alike = evidence == other_evidence and count < 1.3 * other_count and other_count < 1.3 * count
+    return bool(alike and abs(first - begin) + abs(last - end) < 0.1 * (end - begin) and score >= other_score)
 
 
 def _families(sequence: Sequence) -> Iterator[tuple[np.ndarray, np.ndarray, Evidence, tuple[int, int]]]:
