@@ -71,11 +71,13 @@ def extract(states: Table, events: Table, window: Window, vocabulary: Vocabulary
         active.append(np.flatnonzero(np.bincount(group["thread"])))
         kept.append(take(group, np.isin(group["state"], wanted, kind="sort") & (group["end_ns"] > group["begin_ns"])))
     intervals = concat(kept)
-    bursts, overlaps = _running(intervals, window)
+    order = thread_order(intervals["thread"], intervals["begin_ns"])
+    runs = (intervals["state"] == RUNNING)[order]
+    bursts, overlaps = _running(take({name: intervals[name] for name in _STATE_COLUMNS[:3]}, order[runs]), window)
     groups = _in_time_order(scan_events(events, ["thread", "time_ns", "pairs"], window))
     counters = np.full((len(vocabulary.counters), length(bursts)), kernels.NO_READING)
     marks, sites = _event_marks(groups, bursts, counters, vocabulary)
-    state_marks, state_sites = _state_marks(intervals, window, vocabulary)
+    state_marks, state_sites = _state_marks(take(intervals, order[~runs]), window, vocabulary)
     marks = concat([marks, state_marks]) if length(state_marks) else marks
     marks = take(marks, thread_order(marks["thread"], marks["time_ns"]))
     around = kernels.sites_around(tuple(bursts.values()), (marks["thread"], marks["time_ns"], marks["site"]))
@@ -83,9 +85,8 @@ def extract(states: Table, events: Table, window: Window, vocabulary: Vocabulary
     return Extract(bursts, marks, sites | state_sites, np.concatenate(active), overlaps)
 
 
-def _running(states: Columns, window: Window) -> tuple[Columns, tuple[int, int]]:
-    order = thread_order(states["thread"], states["begin_ns"])
-    bursts = take({name: states[name] for name in _STATE_COLUMNS[:3]}, order[(states["state"] == RUNNING)[order]])
+def _running(bursts: Columns, window: Window) -> tuple[Columns, tuple[int, int]]:
+    """The Running states, sorted by thread and begin, without their overlaps."""
     begin = kernels.clip_overlaps(*bursts.values())
     if np.array_equal(begin, bursts["begin_ns"]):
         return bursts, (0, 0)
@@ -131,15 +132,17 @@ def _in_time_order(groups: Iterable[tuple[Columns, Columns]]) -> list[tuple[Colu
 
 
 def _state_marks(states: Columns, window: Window, vocabulary: Vocabulary) -> tuple[Columns, dict[int, SiteOrigin]]:
-    """Exits come first, so that a stable sort by time ends one state before it enters the next."""
-    standing_in, calls = np.array(vocabulary.standing_in, np.int64), take(states, states["state"] != RUNNING)
-    number = np.searchsorted(standing_in, calls["state"])
-    common = {"thread": calls["thread"], "channel": (len(vocabulary.channels) - len(standing_in) + number).astype("i2")}
-    common["communicator"] = np.zeros(len(number), np.int32)
-    sites = _STATE_SITES + 2 * standing_in
-    exits = take(common | {"time_ns": calls["end_ns"], "site": 0 * number}, calls["end_ns"] < window.end)
-    entries = take(common | {"time_ns": calls["begin_ns"], "site": sites[number]}, calls["begin_ns"] >= window.begin)
+    """Each state's entry and then its exit, so that a stable sort by time ends one state before it enters the next."""
+    standing_in = np.array(vocabulary.standing_in, np.int64)
+    number, sites = np.searchsorted(standing_in, states["state"]), _STATE_SITES + 2 * standing_in
+    marks = {
+        "thread": states["thread"].repeat(2),
+        "time_ns": np.column_stack([states["begin_ns"], states["end_ns"]]).ravel(),
+        "channel": (len(vocabulary.channels) - len(standing_in) + number).astype("i2").repeat(2),
+        "site": np.column_stack([sites[number], 0 * number]).ravel(),
+        "communicator": np.zeros(2 * len(number), np.int32),
+    }
     origins = {
         site: [STATE_TYPE, state, 0, 0] for site, state in zip(sites.tolist(), standing_in.tolist(), strict=True)
     }
-    return concat([exits, entries]), origins
+    return take(marks, window.holds(marks["time_ns"])), origins

@@ -63,8 +63,15 @@ def extend_iterations(source: Path, path: Path, added: Callable[[pa.Table], dict
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    numbers = {field.name: "BYTE_STREAM_SPLIT" for field in schema if field.type in (pa.int64(), pa.float64())}
     return pq.ParquetWriter(
-        pa.OSFile(str(path), "wb"), schema, compression="lz4", use_dictionary=["perturbation"], write_statistics=_KEYS
+        pa.OSFile(str(path), "wb"),
+        schema,
+        compression="lz4",
+        use_dictionary=False,
+        column_encoding=numbers,
+        write_statistics=_KEYS,
+        write_batch_size=_GROUP_ROWS,
     )
 
 
