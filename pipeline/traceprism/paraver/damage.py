@@ -8,7 +8,7 @@ from traceprism.errors import InputError
 from traceprism.paraver import extrae
 from traceprism.paraver.header import Header
 from traceprism.paraver.packed import SALVAGE_HINT, GzipDamage
-from traceprism.paraver.parser import BadRecordError, Parser
+from traceprism.paraver.parser import BadRecordError, parse
 from traceprism.paraver.shard import Shards, combine, ingest_shard, refusal
 from traceprism.paraver.source import Block, Source
 from traceprism.runtime.graph import compute, map_tasks
@@ -49,7 +49,7 @@ def _add_last_line(source: Source, header: Header, root: Path, shards: Shards) -
     offset, text = shards.last_line
     block = Block(offset, np.frombuffer(bytearray(text, "latin-1"), np.uint8), shards.end)
     try:
-        Parser(header).parse(block)
+        parse(block, header)
     except BadRecordError:
         if source.forgiving:
             return shards, _IN_LINE

@@ -1,8 +1,10 @@
 """The compiled parser: a block of .prv lines in, the store's columns out."""
 
+import threading
+
 import numpy as np
 
-from traceprism.arrays import EMPTY_SLOT, Columns, find_slot, hash_slots
+from traceprism.arrays import EMPTY_SLOT, Columns, find_slot, hash_slots, take
 from traceprism.jit import rare_kernel, tight_kernel
 from traceprism.paraver.header import Header
 from traceprism.paraver.source import MAX_RECORD_LINE, Block
@@ -35,41 +37,48 @@ class BadRecordError(Exception):
         self.at, self.cause = at, cause
 
 
-class Parser:
-    """Parses blocks into buffers that it reuses: a result is valid until the next call."""
+class _Buffers(threading.local):
+    """A thread's room for parsed rows. It outlasts a shard, as fresh pages cost a tenth of the parsing."""
 
-    def __init__(self, header: Header) -> None:
-        self._header = header
-        self._capacity = 0
+    capacity = 0
 
-    def parse(self, block: Block) -> dict[str, Columns]:
-        notes, at, *counts, others = _parse(block.text, *self._arguments(block))
-        if notes:
-            raise BadRecordError(at, next(cause for fault, cause in FAULTS.items() if notes & fault))
-        tables = {
-            layout.name: {name: column[:count] for name, column in columns.items()}
-            for layout, columns, count in zip(_LAYOUTS, self._buffers, counts, strict=True)
-        }
-        texts = [block.text[begin:end].tobytes().strip() for _, begin, end in self._other[:others]]
-        return tables | {OTHER.name: {"time_ns": self._other[:others, 0], "text": np.array(texts, object)}}
-
-    def erase_bad_lines(self, block: Block) -> int:
-        """Turn the bad lines of `block` into empty ones. Returns how many there were."""
-        return _erase_bad_lines(block.text, *self._arguments(block))
-
-    def _arguments(self, block: Block) -> tuple:
-        if len(block.text) >= self._capacity:
-            self._allocate(len(block.text) + 4096)
-        header, outputs = self._header, (*(tuple(columns.values()) for columns in self._buffers), self._other)
-        return header.unit_ns, (header.first_rank, header.first_thread), outputs
-
-    def _allocate(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
+        if size < self.capacity:
+            return
         # Sized for the shortest text that yields a row. Pages that stay untouched cost no memory.
-        self._buffers = [
+        self.capacity = size = size + 4096
+        self.tables = [
             {name: np.empty(size // shortest + 1, dtype) for name, dtype in layout.columns.items()}
             for layout, shortest in zip(_LAYOUTS, (16, 4, 4, 30), strict=True)
         ]
-        self._other, self._capacity = np.empty((size // 2 + 1, 3), np.int64), size
+        self.other = np.empty((size // 2 + 1, 3), np.int64)
+
+
+_buffers = _Buffers()
+
+
+def parse(block: Block, header: Header) -> dict[str, Columns]:
+    """The result is valid until this thread parses again."""
+    notes, at, *counts, others = _parse(*_arguments(block, header))
+    if notes:
+        raise BadRecordError(at, next(cause for fault, cause in FAULTS.items() if notes & fault))
+    tables = {
+        layout.name: take(columns, slice(count))
+        for layout, columns, count in zip(_LAYOUTS, _buffers.tables, counts, strict=True)
+    }
+    texts = [block.text[begin:end].tobytes().strip() for _, begin, end in _buffers.other[:others]]
+    return tables | {OTHER.name: {"time_ns": _buffers.other[:others, 0], "text": np.array(texts, object)}}
+
+
+def erase_bad_lines(block: Block, header: Header) -> int:
+    """Turn the bad lines of `block` into empty ones. Returns how many there were."""
+    return _erase_bad_lines(*_arguments(block, header))
+
+
+def _arguments(block: Block, header: Header) -> tuple:
+    _buffers.reserve(len(block.text))
+    outputs = *(tuple(columns.values()) for columns in _buffers.tables), _buffers.other
+    return block.text, header.unit_ns, (header.first_rank, header.first_thread), outputs
 
 
 @tight_kernel

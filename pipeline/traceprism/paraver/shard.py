@@ -14,7 +14,7 @@ from traceprism.errors import InputError
 from traceprism.paraver import extrae
 from traceprism.paraver.header import Header
 from traceprism.paraver.packed import SALVAGE_HINT
-from traceprism.paraver.parser import MAX_DISTINCT, BadRecordError, Census, Parser, count_values
+from traceprism.paraver.parser import MAX_DISTINCT, BadRecordError, Census, count_values, erase_bad_lines, parse
 from traceprism.paraver.source import Block, Source
 from traceprism.store.store import EVENTS, MESSAGES, PAIRS, RECORD_LAYOUTS, STATES, RecordWriter
 from traceprism.store.tables import Layout, Part
@@ -71,7 +71,7 @@ def ingest_shard(name: str, blocks: Iterable[Block], source: Source, header: Hea
     receipt = root / RECEIPTS / f"{name}.json"
     if receipt.exists():
         return Shards(**json.loads(receipt.read_text()))
-    parser, writer, event_types, states = Parser(header), RecordWriter(root, name), Census(), Census()
+    writer, event_types, states = RecordWriter(root, name), Census(), Census()
     shard, values = Shards(end=header.size), np.zeros((2, _CALL_VALUES), np.int64)
     try:
         for block in blocks:
@@ -79,7 +79,7 @@ def ingest_shard(name: str, blocks: Iterable[Block], source: Source, header: Hea
             if block.unterminated:
                 shard.last_line = block.offset, block.text.tobytes().decode("latin-1")
                 continue
-            tables = _parse(parser, block, source, shard)
+            tables = _parse(header, block, source, shard)
             pairs = tables[PAIRS.name]
             event_types.add(pairs["type"])
             states.add(tables[STATES.name]["state"])
@@ -101,15 +101,15 @@ def require_few(source: Source, event_types: int, states: int) -> None:
         raise InputError(f"{source.path}: more event types or states than the limit of {MAX_DISTINCT:,}")
 
 
-def _parse(parser: Parser, block: Block, source: Source, shard: Shards) -> dict[str, Columns]:
+def _parse(header: Header, block: Block, source: Source, shard: Shards) -> dict[str, Columns]:
     try:
-        return parser.parse(block)
+        return parse(block, header)
     except BadRecordError as error:
         if not source.forgiving:
             raise refusal(source, block, error.at, error.cause) from None
         shard.first_bad = shard.first_bad or (block.offset + error.at, error.cause)
-    shard.totals["bad_lines"] += parser.erase_bad_lines(block)
-    return parser.parse(block)
+    shard.totals["bad_lines"] += erase_bad_lines(block, header)
+    return parse(block, header)
 
 
 def refusal(source: Source, block: Block, at: int, cause: str) -> InputError:
