@@ -11,7 +11,7 @@ from traceprism.arrays import Columns
 from traceprism.bursts.index import ActivityIndex, Site, read_index
 from traceprism.store.tables import Layout, Part, Table
 
-GROUP_ROWS = 1 << 16
+GROUP_ROWS = 1 << 17
 
 _INTERVAL = {"thread": "i4", "begin_ns": "i8", "end_ns": "i8"}
 _CALL = {"site": "i8", "kind": "i4", "communicator": "i4"}  # a communicator of 0 is none, or unknown

@@ -27,7 +27,7 @@ from traceprism.store.model import EventType
 from traceprism.store.store import LABELS, MESSAGES, OTHER, PAIRS, RECORD_LAYOUTS, STATES, THREADS
 from traceprism.store.tables import TableWriter
 
-BLOCK_SIZE = 8 << 20  # text parsed at once; it becomes one row group per table
+BLOCK_SIZE = 16 << 20  # text parsed at once; it becomes one row group per table
 GZIP_SHARD_SIZE = 32 << 20  # held in memory while it is parsed
 MAX_GZIP_PARSERS = 8  # one stream cannot feed more
 MAX_SHARDS, MAX_SHARD_SIZE = 4096, 4 << 30  # the size wins
@@ -59,8 +59,8 @@ def write_store(source: Source, root: Path, shard_size: int | None = None, *, sa
 def _shard_size(source: Source, root: Path) -> int:
     """A few shards for every thread, but not so many that files and tasks pile up. A resumed run keeps its size."""
     if not (chosen := root / RECEIPTS / "size.json").exists():
-        shards = min(max(4 * worker_threads(), 32), MAX_SHARDS)
-        write_json(chosen, min(max(source.size // shards, BLOCK_SIZE // 2), MAX_SHARD_SIZE))
+        shards = min(max(4 * worker_threads(), 16), MAX_SHARDS)
+        write_json(chosen, min(max(source.size // shards, BLOCK_SIZE // 4), MAX_SHARD_SIZE))
     return json.loads(chosen.read_text())
 
 

@@ -41,7 +41,7 @@ def loops_of(sequence: Sequence, min_time: float, min_iterations: int, marked: L
     tops = build_tree(runs, repeats, min_time, min_iterations)
     for at, top in enumerate(tops):
         tops[at] = top if top.children else settle_edges(sequence, top, room_around(top, tops))
-    return [noting_passed_over(top, repeats) for top in tops]
+    return [noting_passed_over(top, repeats) for top in tops if top.time >= min_time]
 
 
 def _keeps_resuming(found: Repeats) -> bool:
