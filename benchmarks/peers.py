@@ -1,6 +1,6 @@
 """Time traceprism beside whichever peers are on PATH, in one run.
 
-    python benchmarks/peers.py TRACE.prv [--runs 3] [--without JOB]... [--scratch DIR]
+    python benchmarks/peers.py TRACE.prv [--runs 3] [--only JOB]... [--scratch DIR]
 
 Whole processes, on a file in the page cache. Jobs take turns, and each one's fastest run is shown, the peers' too. The
 slow ones run once. A peer that crashes or passes 10 minutes counts with its time until then.
@@ -24,6 +24,7 @@ INPUTS = Path(__file__).with_name("peer_inputs.py")
 JOBS = {
     "ingest": [TRACEPRISM, "ingest", "t.prv", "-o", "out"],
     "analyze": [TRACEPRISM, "analyze", "t.prv", "-o", "out"],
+    "analyze gzip": [TRACEPRISM, "analyze", "t.prv.gz", "-o", "out"],  # if there is a TRACE.prv.gz
     "Spectral": ["trace-analysis", "-i", "2", "t.prv", "CPUDurBurst"],
     # paramedir has no option to load only: it loads the trace, then finds that this view holds no window.
     "paramedir load": ["paramedir", "t.prv", "../empty.cfg"],
@@ -37,6 +38,7 @@ RIVALS = [
     ("ingest", ["paramedir load"]),
     ("analyze", ["Spectral"]),
     ("analyze", ["Spectral", "paramedir table", "BurstClustering"]),
+    ("analyze", ["analyze gzip"]),
     ("trim", ["pertalde cut"]),
 ]
 
@@ -63,7 +65,7 @@ def timed(argv: list[str], folder: Path) -> Timing:
 def timed_on(trace: Path, argv: list[str], scratch: Path) -> Timing:
     """Peers write beside their input, so each run gets links to it in a folder of its own."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        for suffix in (".prv", ".pcf", ".row"):
+        for suffix in (".prv", ".prv.gz", ".pcf", ".row"):
             if trace.with_suffix(suffix).exists():
                 Path(folder, f"t{suffix}").symlink_to(trace.with_suffix(suffix).resolve())
         with trace.open("rb") as text:
@@ -89,10 +91,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("trace", type=Path)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--without", action="append", default=[], choices=JOBS, metavar="JOB")
+    parser.add_argument("--only", action="append", choices=JOBS, metavar="JOB")
     parser.add_argument("--scratch", type=Path)
     options = parser.parse_args()
-    jobs = {name: argv for name, argv in JOBS.items() if shutil.which(argv[0]) and name not in options.without}
+    wanted = {*(options.only or JOBS)} - (set() if options.trace.with_suffix(".prv.gz").exists() else {"analyze gzip"})
+    jobs = {name: argv for name, argv in JOBS.items() if shutil.which(argv[0]) and name in wanted}
     timings: dict[str, list[Timing]] = {name: [] for name in jobs}
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         # In a process of its own, as a child's peak memory starts at its parent's. It also compiles the kernels.
