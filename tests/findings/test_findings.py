@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import prv
@@ -47,3 +49,13 @@ def test_a_title_does_not_list_scattered_ranks(tmp_path):
     busy = [prv.state(rank, 0, 10**6 + rank if rank % 4 == 0 else 10**5) for rank in range(40)]
     found = traceprism.analyze(prv.write(tmp_path / "t.prv", busy), tmp_path / "out")["findings"]
     assert found[0]["title"].startswith("Load imbalance towards rank 36 and 9 others loses")
+
+
+def test_evidence_covers_busiest_ranks_that_the_summary_does_not_list(tmp_path, monkeypatch):
+    def instructions(folder):
+        top = findings(tmp_path / folder, ranks=48, iterations=10, imbalance=0.4)[0]
+        return re.search(r"differ from the others' by (\S+%)", top["evidence"])[1]
+
+    listed = instructions("all")
+    monkeypatch.setattr("traceprism.efficiency.factors._LISTED_RANKS", 2)
+    assert instructions("two") == listed

@@ -43,6 +43,8 @@ def _imbalance(scope: Scope, cost: float) -> Finding:
     ranks = f"rank{'s' * (busiest['count'] > 1)} {busiest['ranks'].replace(',', ', ')}"
     if len(ranges) > _SHOWN_RANGES or len(listed) < busiest["count"]:
         ranks = f"rank {busiest['rank']} and {counted(busiest['count'] - 1, 'other')}"
+    if len(listed) < busiest["count"]:  # the summary names only the first of them
+        listed = scope.threads["rank"][np.argsort(-scope.threads["useful_ns"], kind="stable")[: busiest["count"]]]
     balance = scope.mpi("load_balance") or 1.0
     evidence = [f"Load balance is {balance:.0%}: the busiest rank computes {1 / balance - 1:.0%} longer than the mean."]
     nodes, all_ranks = (len(np.unique(scope.threads[name])) for name in ("node", "rank"))
