@@ -21,13 +21,13 @@ class _Stopped(BaseException):
 
 
 def main() -> None:
-    tune_process()
+    launch = detect_launch()
+    tune_process(launched=bool(launch))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the locale
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
-    launch = detect_launch()
     try:
         if launch:
             from traceprism.cli.ranks import run_on_ranks

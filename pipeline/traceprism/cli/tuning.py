@@ -18,11 +18,12 @@ class _WithoutPandas:
             raise ModuleNotFoundError(name, name=name)
 
 
-def tune_process() -> None:
+def tune_process(*, launched: bool) -> None:
     sys.meta_path.insert(0, _WithoutPandas)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Dask's threads already use every core
     gc.set_threshold(700_000, 50, 100)  # imports make many lasting objects, and few cycles
     # Each arena, and Arrow's own pool, would keep the most that any stage ever took from it.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+    # MPI must start in a fresh arena: MPICH sends the heap beyond its address too, and PMI-2 takes only zeros there.
+    if not launched and sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, max(1, len(os.sched_getaffinity(0)) // _CORES_PER_ARENA))
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
