@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from distributed import Scheduler, SchedulerPlugin
 import traceprism
 from traceprism.runtime import cluster
 from traceprism.runtime.placement import current_client
-from traceprism.runtime.progress import listen
 
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 GROWTH = [(64, "1GB"), (64, "4GB"), (4096, "1GB"), (4096, "4GB"), (65536, "1GB")]
@@ -61,25 +59,24 @@ def shrink(shards: int) -> list[str]:
 
 
 class TaskTimes(SchedulerPlugin):
-    """The seconds of every task, by graph."""
+    """The seconds of every task, by graph. Several graphs run at once."""
 
     def __init__(self) -> None:
-        self.graphs: list[tuple[str, list[float]]] = []
-        self.label = ""
+        self.graphs: list[list[float]] = []
+        self._graph_of: dict[Any, list[float]] = {}
 
-    def update_graph(self, scheduler: Scheduler, **_: Any) -> None:
-        self.graphs.append((self.label, []))
+    def update_graph(self, scheduler: Scheduler, *, tasks: list, **_: Any) -> None:
+        self.graphs.append([])
+        self._graph_of |= dict.fromkeys(tasks, self.graphs[-1])
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, startstops: Any = (), **__: Any) -> None:
         if (start, finish) == ("processing", "memory"):
-            self.graphs[-1][1].extend(own["stop"] - own["start"] for own in startstops if own["action"] == "compute")
+            self._graph_of[key].extend(own["stop"] - own["start"] for own in startstops if own["action"] == "compute")
 
-    def unsplit(self) -> Counter:
-        """Per step, the share of all time in tasks that each take a quarter or more of their graph's."""
-        shares, total = Counter(), sum(sum(times) for _, times in self.graphs)
-        for label, times in self.graphs:
-            shares[label] += sum(own for own in times if own >= sum(times) / 4) / total
-        return +shares
+    def unsplit(self) -> float:
+        """The share of all time in tasks that each take a quarter or more of their graph's."""
+        long = [own for times in self.graphs for own in times if own >= sum(times) / 4]
+        return sum(long) / sum(map(sum, self.graphs))
 
 
 @traceprism.collective
@@ -92,20 +89,17 @@ def probe(trace: Path, output: Path, shards: int, settings: traceprism.Settings)
 
     def counters() -> list[float]:
         worker_s = sum(client.run(time.process_time).values())
-        return [scheduler.n_tasks, client.run_on_scheduler(time.thread_time), time.thread_time(), worker_s]
+        scheduler_s = client.run_on_scheduler(time.thread_time)
+        return [scheduler.n_tasks, scheduler_s, time.process_time() - scheduler_s, worker_s]
 
     before = counters()
-    with listen(lambda label, *_: setattr(times, "label", label)):
-        traceprism.analyze(trace, output / "result", traceprism.load_settings(None, shrink(shards) if shards else []))
+    traceprism.analyze(trace, output / "result", traceprism.load_settings(None, shrink(shards) if shards else []))
     tasks, scheduler_s, client_s, worker_s = (now - then for now, then in zip(counters(), before, strict=True))
-    unsplit = Counter({label: share * worker_s for label, share in times.unsplit().items()})
+    unsplit = times.unsplit() * worker_s
     figures = {"tasks": tasks, "worker_s": worker_s, "scheduler_s": scheduler_s, "client_s": client_s}
-    figures |= {"unsplit_s": unsplit.total(), "serial_fraction": (client_s + unsplit.total()) / (client_s + worker_s)}
+    figures |= {"unsplit_s": unsplit, "serial_fraction": (client_s + unsplit) / (client_s + worker_s)}
     figures |= {"client_mb": peak_mb(), "worker_mb": max(client.run(peak_mb).values())}
     figures |= {"files": sum(path.is_file() for path in (output / "result").rglob("*"))}
-    figures |= {f"unsplit {label}": seconds for label, seconds in unsplit.most_common(3)}
-    for label, own in times.graphs if shards else ():
-        figures[f"tasks {label}"] = figures.get(f"tasks {label}", 0) + len(own)
     print(json.dumps({"trace": trace.name} | {name: round(value, 3) for name, value in figures.items()}))
 
 
