@@ -20,6 +20,7 @@ from traceprism.store.model import Window
 from traceprism.store.selection import Selection
 from traceprism.store.store import Store
 from traceprism.structure.iterations import read_iterations
+from traceprism.summary import main_loop
 from traceprism.units import format_size
 
 MINOR_SHARE = 0.05  # of all loops' time: a smaller loop gets a cut only if one matches it
@@ -64,11 +65,11 @@ class Cutter:
     def region(self, number: int | None) -> dict[str, Any]:
         """The region with this id, or the top-level one that takes most time."""
         chosen = [r for r in self.regions if (r["parent"] is None if number is None else r["id"] == number)]
-        if not chosen:
+        if not (region := main_loop(chosen)):
             without_regions = "has no loop" if self.iterations_file else "is not analysed"
             problem = f"has no region {number}" if self.regions else without_regions
             raise InputError(f"{self.store.path.parent}: the run {problem}; cut it by time with --from and --to")
-        return max(chosen, key=_time)
+        return region
 
     def excerpt(self, region: dict[str, Any], count: int | None, tolerance: float) -> Excerpt:
         nested = any(
