@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install example test test-cluster acceptance lint
+.PHONY: install reference example test test-cluster acceptance lint
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("traceprism needs Python 3.15 or later, and $(PYTHON) is " + sys.version.split()[0] + "; name another with: make PYTHON=python3.15")'
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[test,lint]'
 	touch $@
+
+# OTF2's own library, without which the tests that compare with it are skipped. It needs a C compiler.
+reference: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[reference]'
 
 example: install
 	$(BIN)/traceprism analyze examples/lulesh-8.prv.gz -o results/lulesh-8

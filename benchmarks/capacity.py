@@ -41,9 +41,9 @@ def peak_mb() -> int:
 
 def shrink(shards: int) -> list[str]:
     """Scale down the thresholds that shape the graph, so that each small shard gives the tasks of a full one."""
-    from traceprism.bursts import derive
     from traceprism.efficiency import measure
     from traceprism.signals import binning, stage
+    from traceprism.spans import derive
     from traceprism.store.tables import Table
     from traceprism.structure import sampling
 

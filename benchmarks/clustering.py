@@ -76,11 +76,11 @@ def compare_points(count: int) -> None:
 
 def write_bursts(folder: Path, count: int, ranks: int) -> None:
     """A small synthetic trace, whose bursts are then replaced by `count` drawn from ten phases."""
-    from traceprism.bursts import index
-    from traceprism.bursts.activity import GROUP_ROWS, Activity
-    from traceprism.bursts.derive import derive_activity
-    from traceprism.paraver.ingest import write_store
-    from traceprism.paraver.source import open_source
+    from traceprism.formats.paraver.ingest import write_store
+    from traceprism.formats.paraver.source import open_source
+    from traceprism.spans import index
+    from traceprism.spans.activity import GROUP_ROWS, Activity
+    from traceprism.spans.derive import derive_activity
     from traceprism.store.store import Store
     from traceprism.store.tables import TableWriter
     from traceprism.synth.program import Program
@@ -107,9 +107,9 @@ def write_bursts(folder: Path, count: int, ranks: int) -> None:
 
 
 def cluster_stage(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    from traceprism.bursts.activity import Activity
     from traceprism.clustering.stage import cluster_bursts
     from traceprism.settings.clustering import ClusteringSettings
+    from traceprism.spans.activity import Activity
     from traceprism.store.store import Store
 
     inputs = Store(folder / "store"), Activity(folder / "bursts")

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import traceprism
-from traceprism.units import format_size, parse_size
+from traceprism.support.units import format_size, parse_size
 
 
 def main() -> None:

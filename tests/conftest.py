@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "lulesh-8.prv.gz"
+
+
+def _fail_if_skipped(report):
+    """A user's machine may lack Slurm or a browser. CI installs everything, so there a skip is a hole."""
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"no test may skip in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
 
 
 @pytest.fixture(scope="session")

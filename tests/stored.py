@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 import prv
-from traceprism.bursts.activity import Activity
-from traceprism.bursts.derive import derive_activity
-from traceprism.paraver.ingest import write_store
-from traceprism.paraver.source import open_source
+from traceprism.formats.paraver.ingest import write_store
+from traceprism.formats.paraver.source import open_source
+from traceprism.spans.activity import Activity
+from traceprism.spans.derive import derive_activity
 from traceprism.store.store import Store
 
 

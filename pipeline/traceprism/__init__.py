@@ -1,21 +1,18 @@
 """Post-mortem analysis of large HPC traces."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from traceprism.support.errors import InputError
 
-from traceprism.errors import InputError
-
-if TYPE_CHECKING:
-    from traceprism.api.analysis import analyze, cluster, ingest
-    from traceprism.api.inspection import info
-    from traceprism.api.result import Result, open_result
-    from traceprism.api.result_records import Records
-    from traceprism.api.studies import compare, scaling
-    from traceprism.api.submission import schedule, submit
-    from traceprism.api.sweeping import sweep
-    from traceprism.api.writing import export, synthesize, trim
-    from traceprism.runtime.placement import alone, collective
-    from traceprism.settings.model import Settings, load_settings
+# Lazy, so that `--help` does not wait for Numba and Dask.
+lazy from traceprism.api.analysis import analyze, cluster, ingest
+lazy from traceprism.api.inspection import info
+lazy from traceprism.api.result import Result, open_result
+lazy from traceprism.api.result_records import Records
+lazy from traceprism.api.studies import compare, scaling
+lazy from traceprism.api.submission import schedule, submit
+lazy from traceprism.api.sweeping import sweep
+lazy from traceprism.api.writing import export, synthesize, trim
+lazy from traceprism.runtime.placement import alone, collective
+lazy from traceprism.settings.model import Settings, load_settings
 
 __all__ = [
     "InputError",
@@ -39,28 +36,3 @@ __all__ = [
     "synthesize",
     "trim",
 ]
-
-# Loaded on first use: `--help` should not wait for Numba and Dask.
-_MODULES = {
-    "api.analysis": ("analyze", "cluster", "ingest"),
-    "api.inspection": ("info",),
-    "api.result": ("Result", "open_result"),
-    "api.result_records": ("Records",),
-    "api.studies": ("compare", "scaling"),
-    "api.submission": ("schedule", "submit"),
-    "api.sweeping": ("sweep",),
-    "api.writing": ("export", "synthesize", "trim"),
-    "runtime.placement": ("alone", "collective"),
-    "settings.model": ("Settings", "load_settings"),
-}
-
-
-def __dir__() -> list[str]:
-    return __all__
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"traceprism.{module}"), name)
-    raise AttributeError(f"module 'traceprism' has no attribute {name!r}")

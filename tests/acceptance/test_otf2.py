@@ -9,8 +9,8 @@ import pytest
 import archives
 import traceprism
 from acceptance.test_shared_traces import SHARED, tool
-from traceprism.otf2.originals import stored_facts
-from traceprism.store.model import Role
+from traceprism.formats.otf2.originals import stored_facts
+from traceprism.model.vocabulary import Role
 from traceprism.store.store import Store
 
 ANCHORS = {path.parent.name: path for path in sorted(SHARED.glob("traces/*/otf2-*/*.otf2"))}

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import prv
 import traceprism
 from traceprism import InputError, load_settings
-from traceprism.bursts import derive
-from traceprism.paraver import ingest
+from traceprism.formats.paraver import ingest
+from traceprism.spans import derive
 
 
 def results(folder):

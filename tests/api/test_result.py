@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 import prv
 import traceprism
 from traceprism import InputError, Result, load_settings, open_result
-from traceprism.bursts import derive
 from traceprism.clustering import tally
-from traceprism.paraver import ingest
+from traceprism.formats.paraver import ingest
+from traceprism.spans import derive
 from traceprism.store.tables import TableFile
 
 SMALL = "findings", "phases", "regions", "clusters", "iterations", "communication"

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.bursts.activity import Activity
-from traceprism.bursts.derive import derive_activity
 from traceprism.clustering.labels import label_table
 from traceprism.clustering.stage import cluster_bursts
-from traceprism.paraver.ingest import write_store
-from traceprism.paraver.source import open_source
+from traceprism.formats.paraver.ingest import write_store
+from traceprism.formats.paraver.source import open_source
 from traceprism.settings.clustering import ClusteringSettings
+from traceprism.spans.activity import Activity
+from traceprism.spans.derive import derive_activity
 from traceprism.store.store import Store
 
 COUNTER_TYPES = {

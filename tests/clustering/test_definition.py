@@ -7,8 +7,8 @@ from clustering.planted import Run, draw_phases, in_turn, write_bursts
 from traceprism.clustering import labels
 from traceprism.clustering.definition import read_definition
 from traceprism.clustering.stage import stage_inputs
-from traceprism.errors import InputError
 from traceprism.settings.clustering import ClusteringSettings
+from traceprism.support.errors import InputError
 
 XML = """<clustering_definition use_duration="no" duration_filter="1000">
 <clustering_algorithm name="DBSCAN"><epsilon>.05</epsilon><min_points>4</min_points></clustering_algorithm>

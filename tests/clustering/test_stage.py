@@ -12,8 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from clustering.planted import Run, draw_phases, in_turn, write_bursts
 from traceprism.clustering import labels, sampling, sequences, tuner
-from traceprism.errors import InputError
 from traceprism.store.tables import Table
+from traceprism.support.errors import InputError
 
 THREE = [(4e8, 1.0, 0.01), (1e8, 2.0, 0.01), (1e7, 0.6, 0.01)]
 # Spreads from 0.3% to 20%, so densities differ 4,000 times; the two tightest are 10% apart.

@@ -16,8 +16,8 @@ from prv import COLLECTIVE, INS, event, state
 from traceprism.metrics import integrals, modes, readings, stage
 from traceprism.metrics.periodicity import find_periodicity
 from traceprism.metrics.series import Form, choose_series
+from traceprism.model.vocabulary import EventType, Role
 from traceprism.settings.metrics import MetricsSettings
-from traceprism.store.model import EventType, Role
 
 MS, SECOND = 10**6, 10**9
 LEVEL, POWER, ENERGY, IO_CALL, IO_SIZE = 7, 8, 9, 40000004, 40000011

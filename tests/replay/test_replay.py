@@ -9,8 +9,8 @@ import pytest
 
 import prv
 import traceprism
-from traceprism.bursts import derive
 from traceprism.replay import matrix, sweep
+from traceprism.spans import derive
 
 CALLS = {"Send": (prv.P2P, 1), "Recv": (prv.P2P, 2), "Isend": (prv.P2P, 3), "Irecv": (prv.P2P, 4)}
 CALLS |= {"Waitall": (prv.P2P, 6), "Bcast": (prv.COLLECTIVE, 7), "Allreduce": (prv.COLLECTIVE, 10)}

@@ -28,7 +28,7 @@ def note(event, arguments):
 sys.addaudithook(note)
 import traceprism
 from traceprism.runtime.placement import current_client
-from traceprism.atomic import write_json
+from traceprism.support.atomic import write_json
 
 @traceprism.collective
 def hold(settings):

@@ -5,7 +5,7 @@ import pytest
 
 from traceprism import InputError, Settings, load_settings
 from traceprism.settings.model import setting_keys
-from traceprism.units import parse_duration, parse_size
+from traceprism.support.units import parse_duration, parse_size
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import stored
 from traceprism import InputError
-from traceprism.arrays import exact_sum, factorize, thread_order
+from traceprism.model.window import Window
 from traceprism.store.manifest import read_manifest
-from traceprism.store.model import Window
 from traceprism.store.tables import MISSING, Layout, Part, Table, TableWriter
 from traceprism.store.tiling import tile
+from traceprism.support.arrays import exact_sum, factorize, thread_order
 
 LAYOUT = Layout("t", {"thread": "i4", "begin": "i8", "end": "i8", "count": "i8"}, ("begin", "end"), nullable=("count",))
 

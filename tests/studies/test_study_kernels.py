@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import traceprism
-from traceprism.bursts.activity import Activity
-from traceprism.spreadsheet import write_csv
-from traceprism.store.model import EVERYTHING
+from traceprism.model.window import EVERYTHING
+from traceprism.spans.activity import Activity
 from traceprism.studies.anomalies import find_anomalies
 from traceprism.studies.forecast import forecast, plain_amdahl
 from traceprism.studies.grouping import best_partition, select_by_pca
 from traceprism.studies.matching import Item, _tracks
 from traceprism.studies.shapes import downey_speedup
 from traceprism.studies.within import _totals
+from traceprism.support.spreadsheet import write_csv
 
 SIZES = np.array([2.0, 4, 8, 16, 32])
 

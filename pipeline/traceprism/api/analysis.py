@@ -9,11 +9,13 @@ from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
 from traceprism.api.result import Result
 from traceprism.api.sources import open_trace, store_stage
-from traceprism.errors import InputError
 from traceprism.runtime.placement import collective
 from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace
 from traceprism.settings.model import Settings
 from traceprism.store.manifest import read_manifest
+from traceprism.support.errors import InputError
+lazy from traceprism.api.pipeline import analyze_bursts
+lazy from traceprism.clustering.stage import stage_inputs
 
 
 @collective
@@ -31,8 +33,6 @@ def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | 
     Stages that `output` already holds for the same input and settings are reused. `trace` may be `output` itself, to
     analyse the store in it without the original file.
     """
-    from traceprism.clustering.stage import stage_inputs
-
     settings, folder = settings or Settings(), Path(output)
     stage_inputs(settings.clustering)  # a bad XML is refused before any long work
     source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_trace(Path(trace))
@@ -55,8 +55,6 @@ def cluster(folder: str | PathLike, settings: Settings | None = None) -> Result:
 
 
 def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> dict[str, Any]:
-    from traceprism.api.pipeline import analyze_bursts
-
     manifest = read_manifest(store.path)
     if manifest.begin_ns is None or manifest.end_ns is None or manifest.end_ns <= manifest.begin_ns:
         held = "no state that lasts any time" if manifest.records["states"] else "no state records"

@@ -5,12 +5,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from traceprism.bursts.index import ActivityIndex, read_index
-from traceprism.layout import BURSTS, STORE
 from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
+from traceprism.spans.index import ActivityIndex, read_index
 from traceprism.store.manifest import FILE as MANIFEST
 from traceprism.store.manifest import Manifest, read_manifest
+from traceprism.support.layout import BURSTS, STORE
+lazy from traceprism.api.analysis import ingest
+lazy from traceprism.formats.otf2.archive import find_anchor
+lazy from traceprism.spans.derive import derive_activity
+lazy from traceprism.store.store import Store
 
 
 def describe_trace(manifest: Manifest) -> dict[str, Any]:
@@ -34,10 +38,6 @@ def info(path: str | PathLike) -> dict[str, Any]:
         if workspace.current(BURSTS):
             return _info(manifest, read_index(path / BURSTS))
 
-    from traceprism.api.analysis import ingest
-    from traceprism.bursts.derive import derive_activity
-    from traceprism.store.store import Store
-
     with alone(), tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:  # no other node sees it
         if not is_output:
             ingest(path, scratch)
@@ -47,8 +47,6 @@ def info(path: str | PathLike) -> dict[str, Any]:
 
 
 def _holds_archive(folder: Path) -> bool:
-    from traceprism.otf2.archive import find_anchor  # it loads NumPy, which a result does not need
-
     return bool(find_anchor(folder))
 
 

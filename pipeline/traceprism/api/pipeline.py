@@ -12,12 +12,9 @@ import numpy as np
 
 from traceprism.api.inspection import describe_trace
 from traceprism.api.result import FORMAT_VERSION
-from traceprism.atomic import replacing, write_json
-from traceprism.bursts.activity import Activity
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.findings.ranking import rank_findings
-from traceprism.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
 from traceprism.replay.stage import replay_run
 from traceprism.report.run import write_report
@@ -25,10 +22,13 @@ from traceprism.runtime.graph import side_by_side
 from traceprism.runtime.workspace import SUMMARY, Stage, Workspace
 from traceprism.settings.model import Settings
 from traceprism.signals.stage import write_signals
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.structure import iterations
 from traceprism.structure.stage import find_structure
 from traceprism.summary import main_loop
+from traceprism.support.atomic import replacing, write_json
+from traceprism.support.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 
 _PROFILE_ROWS = 50
 

@@ -6,21 +6,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import numpy as np
+lazy import xarray
+lazy from pyarrow.compute import field
 
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
-from traceprism.errors import InputError
-from traceprism.layout import METRICS, REPLAY, SIGNALS, STORE
+from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.workspace import SUMMARY
-from traceprism.store.model import EVERYTHING, Window
-from traceprism.units import parse_duration
-
-if TYPE_CHECKING:
-    import numpy as np
-    import xarray
-
-    from traceprism.api.result_records import Records
+from traceprism.support.errors import InputError
+from traceprism.support.layout import METRICS, REPLAY, SIGNALS, STORE
+from traceprism.support.units import parse_duration
+lazy from traceprism.api.result_records import Records, require
+lazy from traceprism.api.result_scans import bursts, calls, events, messages, states
+lazy from traceprism.api.result_tables import filed, listed
+lazy from traceprism.metrics.energy import TABLE
+lazy from traceprism.replay.matrix import FILE as MATRIX
+lazy from traceprism.store.selection import parse_ranges
+lazy from traceprism.structure.iterations import FILE
 
 FORMAT_VERSION = 1
 
@@ -28,13 +33,13 @@ Time = int | str | None
 Ranks = int | str | Iterable[int] | None
 
 
-def open_result(folder: str | PathLike) -> "Result":
+def open_result(folder: str | PathLike) -> Result:
     """The result that `analyze` left in `folder`. The trace itself is not needed, and nothing is written."""
     path = Path(folder)
     try:
         summary = json.loads((path / SUMMARY).read_text())
         found = summary["format_version"]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         if (path / STORE).is_dir():
             raise InputError(f"{path}: holds no finished analysis; run `traceprism analyze` on this folder") from None
         raise InputError(f"{path}: not a folder written by `traceprism analyze`") from None
@@ -74,29 +79,24 @@ class Result(Mapping[str, Any]):
     def _repr_html_(self) -> str:
         return html_summary(self, str(self.path))
 
-    def findings(self) -> "Records":
+    def findings(self) -> Records:
         """What costs the run time, ranked."""
         return self._listed("findings", self["findings"])
 
-    def phases(self) -> "Records":
+    def phases(self) -> Records:
         """The run as consecutive stretches."""
         return self._listed("phases", self["phases"])
 
-    def regions(self) -> "Records":
+    def regions(self) -> Records:
         """One row per loop, with the fields of its efficiency."""
         return self._listed("regions", [region | region["efficiency"] for region in self["regions"]])
 
-    def clusters(self) -> "Records":
+    def clusters(self) -> Records:
         """One row per kind of computation, by falling time."""
         return self._listed("clusters", self["clustering"]["clusters"])
 
-    def iterations(self, region: int | None = None, *, begin: Time = None, end: Time = None) -> "Records":
+    def iterations(self, region: int | None = None, *, begin: Time = None, end: Time = None) -> Records:
         """The iterations of every loop, or of the loop with the id `region`."""
-        from pyarrow.compute import field
-
-        from traceprism.api.result_tables import filed
-        from traceprism.structure.iterations import FILE
-
         if region is not None and region not in (ids := [own["id"] for own in self["regions"]]):
             raise InputError(f"there is no loop {region!r}: the loops are {ids}")
         window = _window(begin, end)
@@ -104,63 +104,47 @@ class Result(Mapping[str, Any]):
         conditions += [] if region is None else [field("region") == region]
         return self._marked(filed("iterations", self._snapshot.stage(REPLAY) / FILE, conditions))
 
-    def energy(self) -> "Records":
+    def energy(self) -> Records:
         """The energy of each sensor in each iteration."""
-        from traceprism.api.result_tables import filed
-        from traceprism.metrics.energy import TABLE
-
         return self._marked(filed("energy", self._metrics("energy", "power or energy sensor") / TABLE, []))
 
-    def bursts(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
+    def bursts(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> Records:
         """Stretches of computation, each with its cluster, the calls around it and its counters."""
-        from traceprism.api.result_scans import bursts
-
         return self._marked(bursts(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
-    def calls(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
+    def calls(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> Records:
         """MPI calls, runtime calls and user functions."""
-        from traceprism.api.result_scans import calls
-
         return self._marked(calls(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
-    def messages(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
+    def messages(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> Records:
         """Point-to-point messages that are under way in the window, and that `ranks` send or receive."""
-        from traceprism.api.result_scans import messages
-
         return self._marked(messages(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
-    def communication(self) -> "Records":
+    def communication(self) -> Records:
         """The messages and bytes between each pair of ranks, over the whole run."""
-        from traceprism.api.result_tables import filed
-        from traceprism.replay.matrix import FILE
+        return self._marked(filed("communication", self._snapshot.stage(REPLAY) / MATRIX, []))
 
-        return self._marked(filed("communication", self._snapshot.stage(REPLAY) / FILE, []))
-
-    def states(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "Records":
+    def states(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> Records:
         """The trace's own state records."""
-        from traceprism.api.result_scans import states
-
         return self._marked(states(self._snapshot, _window(begin, end), self._ranks(ranks)))
 
     def events(
         self, types: int | Iterable[int] | None = None, *, begin: Time = None, end: Time = None, ranks: Ranks = None
-    ) -> "Records":
+    ) -> Records:
         """The trace's own events, a row per type and value."""
-        from traceprism.api.result_scans import events
-
         chosen = None if types is None else _numbers(types, "types")
         return self._marked(events(self._snapshot, _window(begin, end), self._ranks(ranks), chosen))
 
-    def signals(self, *, begin: Time = None, end: Time = None) -> "xarray.Dataset":
+    def signals(self, *, begin: Time = None, end: Time = None) -> xarray.Dataset:
         """The whole program's signals over `time_ns`, the begin of each bin. Needs xarray."""
         return self._signals(self._snapshot.stage(SIGNALS) / "global", _window(begin, end))
 
-    def rank_signals(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> "xarray.Dataset":
+    def rank_signals(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> xarray.Dataset:
         """Each rank's signals over `rank` and `time_ns`, and its spectrum over the whole run. Needs xarray."""
         signals = self._signals(self._snapshot.stage(SIGNALS) / "ranks", _window(begin, end))
         return signals if ranks is None else signals.sel(rank=self._ranks(ranks))
 
-    def metric_signals(self, *, begin: Time = None, end: Time = None) -> "xarray.Dataset":
+    def metric_signals(self, *, begin: Time = None, end: Time = None) -> xarray.Dataset:
         """The signals of metrics and I/O, over the bins of `signals`. Needs xarray."""
         return self._signals(self._metrics("signals", "metrics and no I/O") / SIGNALS, _window(begin, end))
 
@@ -169,26 +153,20 @@ class Result(Mapping[str, Any]):
             raise InputError(f"{self['trace']['name']} has no {needed}; the `metrics` settings can name event types")
         return self._snapshot.stage(METRICS)
 
-    def _listed(self, name: str, rows: list[dict[str, Any]]) -> "Records":
-        from traceprism.api.result_tables import listed
-
+    def _listed(self, name: str, rows: list[dict[str, Any]]) -> Records:
         return self._marked(listed(name, rows))
 
-    def _marked(self, records: "Records") -> "Records":
+    def _marked(self, records: Records) -> Records:
         salvaged = self["trace"]["salvaged"]
         return replace(records, schema=records.schema.with_metadata({"salvaged": salvaged})) if salvaged else records
 
-    def _signals(self, group: Path, window: Window) -> "xarray.Dataset":
-        from traceprism.api.result_records import require
-
-        xarray = require("xarray", "reading the signals")
+    def _signals(self, group: Path, window: Window) -> xarray.Dataset:
+        require("xarray", "reading the signals")
         signals = xarray.open_zarr(group, consolidated=False)
         signals.attrs.update({"salvaged": self["trace"]["salvaged"]} if self["trace"]["salvaged"] else {})
         return signals.sel(time_ns=slice(window.begin - signals.attrs["bin_ns"] + 1, window.end - 1))
 
-    def _ranks(self, ranks: Ranks) -> "np.ndarray | None":
-        from traceprism.store.selection import parse_ranges
-
+    def _ranks(self, ranks: Ranks) -> np.ndarray | None:
         if ranks is None:
             return None
         count = self["trace"]["ranks"]
@@ -200,12 +178,10 @@ class Result(Mapping[str, Any]):
         return chosen
 
 
-def _numbers(given: int | Iterable[int], name: str) -> "np.ndarray":
-    import numpy as np
-
+def _numbers(given: int | Iterable[int], name: str) -> np.ndarray:
     try:
         return np.unique(np.fromiter(map(operator.index, given if isinstance(given, Iterable) else [given]), np.int64))
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         raise InputError(f"{name}: {given!r} is not a whole number or a list of them") from None
 
 

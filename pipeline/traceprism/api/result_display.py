@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from traceprism.units import counted, format_duration
+from traceprism.support.units import counted, format_duration
 
 _ROWS = 8
 _FACTORS = {

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from traceprism.errors import InputError
-from traceprism.layout import BURSTS, CLUSTERS, METRICS, REPLAY, SIGNALS, STORE
 from traceprism.runtime.workspace import Workspace
+from traceprism.support.errors import InputError
+from traceprism.support.layout import BURSTS, CLUSTERS, METRICS, REPLAY, SIGNALS, STORE
 
 _STAGES = STORE, BURSTS, SIGNALS, CLUSTERS, REPLAY, METRICS
 
@@ -18,7 +18,7 @@ class Snapshot:
     keys: tuple[tuple[str, str | None], ...]
 
     @classmethod
-    def of(cls, path: Path) -> "Snapshot":
+    def of(cls, path: Path) -> Snapshot:
         return cls(path, tuple((name, _key(path, name)) for name in _STAGES))
 
     def stage(self, name: str) -> Path:

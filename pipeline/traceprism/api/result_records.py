@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
+lazy import dask.dataframe
+lazy import numpy as np
+lazy import pandas
 
 from traceprism.api.result_display import html_preview
-from traceprism.errors import InputError
-
-if TYPE_CHECKING:
-    import dask.dataframe
-    import pandas
+from traceprism.support.errors import InputError
+lazy from traceprism.runtime.graph import stream_map
+lazy from traceprism.support.arrays import thread_order
 
 _PREVIEW_ROWS = 5
 
@@ -40,7 +41,7 @@ class Records:
     pieces: Sequence[Piece]
     order: tuple[str, ...] = ()  # a thread column and a time column; none where the pieces are in order
 
-    def select(self, *columns: str) -> "Records":
+    def select(self, *columns: str) -> Records:
         """Only these columns, so that no other is read."""
         if unknown := [name for name in columns if name not in self.schema.names]:
             raise InputError(f"{self.name} have no column {unknown[0]!r}, only {', '.join(self.schema.names)}")
@@ -57,18 +58,16 @@ class Records:
         del tables
         return _in_order(table, self.order, self.schema) if self.order else table
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """`to_arrow` as a data frame. Integers that may be missing stay integers, and names are categorical."""
         require("pandas", "to_pandas")
         frame = _frame(self.to_arrow())
         frame.attrs.update({key.decode(): text.decode() for key, text in (self.schema.metadata or {}).items()})
         return frame
 
-    def to_dask(self) -> "dask.dataframe.DataFrame":
+    def to_dask(self) -> dask.dataframe.DataFrame:
         """A lazy data frame in the stored order, for rows that do not fit in memory. It reads only the columns used."""
         require("pandas", "to_dask")
-        import dask.dataframe
-
         meta = _frame(self.schema.empty_table())
         if not self.pieces:
             return dask.dataframe.from_pandas(meta, npartitions=1)
@@ -99,32 +98,24 @@ class Records:
         return self.name + " (partial)" * (b"salvaged" in (self.schema.metadata or {}))
 
     def _tables(self, names: list[str]) -> Iterator[pa.Table]:
-        from traceprism.runtime.graph import stream_map
-
         return stream_map(f"reading {self.name}", lambda piece: piece(names), self.pieces)
 
 
 def _in_order(table: pa.Table, order: tuple[str, ...], schema: pa.Schema) -> pa.Table:
-    import numpy as np
-
-    from traceprism.arrays import thread_order
-
     thread, time = (np.array(table[name]) for name in order)
     by_time = time.argsort(kind="stable")
     rows = pa.array(by_time[thread_order(thread[by_time], time[by_time])])
     return pa.Table.from_arrays([table[name].take(rows) for name in schema.names], schema=schema)
 
 
-def _partition(piece: Piece, columns: list[str] | None = None, *, names: list[str]) -> "pandas.DataFrame":
+def _partition(piece: Piece, columns: list[str] | None = None, *, names: list[str]) -> pandas.DataFrame:
     """Dask passes the `columns` that its graph uses: none, to count rows."""
     frame = _frame(piece(columns or (names if columns is None else names[:1])))
     return frame if columns is None else frame[columns]
 
 
-def _frame(table: pa.Table) -> "pandas.DataFrame":
+def _frame(table: pa.Table) -> pandas.DataFrame:
     """Types follow the schema and not the values, so every partition has the same."""
-    import pandas
-
     masked = {pa.int32(): pandas.Int32Dtype(), pa.int64(): pandas.Int64Dtype()}
     columns = {
         field.name: column.to_pandas(types_mapper=masked.get if field.nullable else None)

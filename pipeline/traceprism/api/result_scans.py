@@ -10,14 +10,15 @@ import pyarrow as pa
 
 from traceprism.api.result_folder import Snapshot
 from traceprism.api.result_records import Records
-from traceprism.arrays import Columns, take
-from traceprism.bursts.activity import Activity
 from traceprism.clustering.labels import NOISE, label_names, label_table
-from traceprism.errors import InputError
-from traceprism.layout import BURSTS, CLUSTERS, STORE
-from traceprism.store.model import CallKind, Window
+from traceprism.model.operations import CallKind
+from traceprism.model.window import Window
+from traceprism.spans.activity import Activity
 from traceprism.store.store import EVENTS, MESSAGES, PAIRS, STATES, Store, scan_events
 from traceprism.store.tables import Layout, Part, Table, TableFile
+from traceprism.support.arrays import Columns, take
+from traceprism.support.errors import InputError
+from traceprism.support.layout import BURSTS, CLUSTERS, STORE
 
 _NAME = pa.dictionary(pa.int32(), pa.string())
 _INTERVAL = ("begin_ns", "end_ns")
@@ -79,7 +80,7 @@ class _Filter:
     types: np.ndarray | None = None  # of events
 
     @classmethod
-    def of(cls, store: Store, window: Window, ranks: np.ndarray | None) -> "_Filter":
+    def of(cls, store: Store, window: Window, ranks: np.ndarray | None) -> _Filter:
         return cls(window, None if ranks is None else np.isin(store.threads["rank"], ranks))
 
     def reaches(self, part: Part) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from traceprism.api.result_records import Records
-from traceprism.errors import InputError
+from traceprism.support.errors import InputError
 
 _WHOLE, _REAL, _TEXT = pa.int64(), pa.float64(), pa.string()
 _SPAN = {"begin_ns": _WHOLE, "end_ns": _WHOLE}

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from traceprism.errors import InputError
-from traceprism.layout import STORE
-from traceprism.otf2.archive import TEXT_RATIO, Archive, find_anchor, measure_archive, open_archive
-from traceprism.paraver.source import Source, open_source
+from traceprism.formats.otf2.archive import TEXT_RATIO, Archive, find_anchor, measure_archive, open_archive
+from traceprism.formats.paraver.source import Source, open_source
 from traceprism.runtime.workspace import Stage, Workspace, require_space
 from traceprism.settings.model import Settings
+from traceprism.support.errors import InputError
+from traceprism.support.layout import STORE
+lazy from traceprism.formats.otf2 import ingest as otf2
+lazy from traceprism.formats.paraver import ingest as paraver
 
 _GZIP_RATIO = 8  # text per byte of gzip, usually less
 _STORE_SHARE, _DERIVED_SHARE = 0.2, 0.15  # of the text
@@ -39,11 +41,7 @@ def store_stage(workspace: Workspace, source: Source | Archive, settings: Settin
     workspace.require_outside_stages(source.path)
 
     def build(folder: Path) -> dict[str, str]:
-        if isinstance(source, Archive):
-            from traceprism.otf2.ingest import write_store
-        else:
-            from traceprism.paraver.ingest import write_store  # type: ignore[assignment]
-
+        write_store = otf2.write_store if isinstance(source, Archive) else paraver.write_store
         require_space(folder, int(text_size(source) * (_STORE_SHARE + _DERIVED_SHARE * derived)))
         write_store(source, folder, settings.ingest.shard_size, salvage=settings.ingest.salvage)  # type: ignore[arg-type]
         return origin

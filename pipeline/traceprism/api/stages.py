@@ -1,9 +1,10 @@
 """The stages that both analysing and cutting start from."""
 
-from traceprism.errors import InputError
-from traceprism.layout import BURSTS, STORE
 from traceprism.runtime.workspace import Stage, Workspace
 from traceprism.store.store import Store
+from traceprism.support.errors import InputError
+from traceprism.support.layout import BURSTS, STORE
+lazy from traceprism.spans.derive import derive_activity
 
 
 def stored_stage(workspace: Workspace) -> Stage:
@@ -13,6 +14,4 @@ def stored_stage(workspace: Workspace) -> Stage:
 
 
 def bursts_stage(workspace: Workspace, store: Stage) -> Stage:
-    from traceprism.bursts.derive import derive_activity
-
     return workspace.stage(BURSTS, store, None, lambda folder: derive_activity(Store(store.path), folder))

@@ -13,24 +13,24 @@ from typing import Any
 from traceprism.api.analysis import analyze
 from traceprism.api.result import FORMAT_VERSION, open_result
 from traceprism.api.sources import open_trace
-from traceprism.atomic import write_json
 from traceprism.batch.discovery import name_of, plain_name
-from traceprism.bursts.activity import Activity
-from traceprism.errors import InputError
-from traceprism.layout import BURSTS, CLUSTERS
 from traceprism.report.comparison import write_compare_page
 from traceprism.report.scaling import write_scaling_page
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import PRIVATE, SUMMARY, open_workspace
 from traceprism.settings.model import Settings
-from traceprism.spreadsheet import write_csv
+from traceprism.spans.activity import Activity
 from traceprism.structure import iterations
 from traceprism.studies.comparison import compare_runs
 from traceprism.studies.runs import Run
 from traceprism.studies.scope import KINDS, SCOPES
 from traceprism.studies.series import scale_runs
 from traceprism.studies.tables import compare_tables, scaling_tables
+from traceprism.support.atomic import write_json
+from traceprism.support.errors import InputError
+from traceprism.support.layout import BURSTS, CLUSTERS
+from traceprism.support.spreadsheet import write_csv
 
 _RUNS = "runs"
 _WRITERS = {"scaling": (scaling_tables, write_scaling_page), "compare": (compare_tables, write_compare_page)}

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api.sources import open_trace
-from traceprism.atomic import replacing
 from traceprism.batch import scripts, slurm
 from traceprism.batch.discovery import name_of, plain_name, require_sweepable
 from traceprism.batch.sizing import Shape, size_job
-from traceprism.errors import InputError
-from traceprism.otf2.archive import SUFFIX, TEXT_RATIO, Archive, measure_archive
+from traceprism.formats.otf2.archive import SUFFIX, TEXT_RATIO, Archive, measure_archive
 from traceprism.runtime.workspace import PRIVATE, require_output_folder
 from traceprism.settings.model import Settings
-from traceprism.units import parse_duration, parse_size
+from traceprism.support.atomic import replacing
+from traceprism.support.errors import InputError
+from traceprism.support.units import parse_duration, parse_size
 
 _SWEEP_TIME = "4h"
 

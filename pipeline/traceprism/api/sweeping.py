@@ -22,13 +22,13 @@ from traceprism.batch.discovery import (
     require_sweepable,
 )
 from traceprism.clustering.stage import stage_inputs
-from traceprism.errors import InputError
 from traceprism.report.index import write_index_page
 from traceprism.runtime.launch import ClusterError
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import BusyError, DiskFullError, NoSpaceError, open_workspace
 from traceprism.settings.model import Settings
+from traceprism.support.errors import InputError
 
 MAX_ATTEMPTS = 3  # at a trace whose analysis breaks or is killed, rather than refuses it
 
@@ -137,7 +137,7 @@ class _Book:
 def _content(trace: Found) -> str | None:
     try:
         return open_trace(trace.path).content_id()
-    except (InputError, OSError):
+    except InputError, OSError:
         return None
 
 

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api import stages
-from traceprism.bursts.activity import Activity
 from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
 from traceprism.cuts.formats import expected_size, output_format, write_stream
-from traceprism.errors import InputError
-from traceprism.layout import BURSTS, CLUSTERS, STRUCTURE
-from traceprism.otf2.archive import TEXT_RATIO
+from traceprism.formats.otf2.archive import TEXT_RATIO
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
 from traceprism.settings.model import TrimSettings, validated
+from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection, parse_ranges
 from traceprism.store.store import Store
 from traceprism.structure import iterations as iteration_table
+from traceprism.support.errors import InputError
+from traceprism.support.layout import BURSTS, CLUSTERS, STRUCTURE
+from traceprism.support.units import parse_duration, parse_size
 from traceprism.synth.program import Program
 from traceprism.synth.trace import iterations_for_size, write_synthetic
-from traceprism.units import parse_duration, parse_size
 
 
 @collective

@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.atomic import replacing
-from traceprism.errors import InputError
 from traceprism.settings.batch import SweepSettings
 from traceprism.summary import main_loop
+from traceprism.support.atomic import replacing
+from traceprism.support.errors import InputError
 
 FILE = "catalogue.parquet"
 DONE, FAILED, STARTED = "done", "failed", "started"

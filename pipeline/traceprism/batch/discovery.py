@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from traceprism.errors import InputError
-from traceprism.otf2.archive import SUFFIX, measure_archive, members_of
-from traceprism.paraver.output import companion_path
-from traceprism.paraver.source import COMPANIONS, trace_stem
+from traceprism.formats.otf2.archive import SUFFIX, measure_archive, members_of
+from traceprism.formats.paraver.output import companion_path
+from traceprism.formats.paraver.source import COMPANIONS, trace_stem
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import PRIVATE
+from traceprism.support.errors import InputError
 
 SUFFIXES = (".prv", ".prv.gz", SUFFIX)
 _USUAL_ARCHIVES = ("traces", "eztrace_log", "APEX")

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 
 from traceprism.batch.sizing import Shape
-from traceprism.errors import InputError
 from traceprism.settings.model import Settings, load_settings
+from traceprism.support.errors import InputError
 
 _PACKAGE = Path(__file__).parents[1]
 

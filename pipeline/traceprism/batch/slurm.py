@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from traceprism.errors import InputError
+from traceprism.support.errors import InputError
 
 _TIMEOUT_S = 120
 # What an enclosing job or launcher has set would pass for the new job's own.

@@ -11,7 +11,7 @@ import traceprism
 from traceprism.cli import text
 from traceprism.cli.console import show, show_progress
 from traceprism.cli.options import Config, Overrides, Quiet, Salvage, Verbose, settings_of
-from traceprism.units import format_duration, format_size
+from traceprism.support.units import format_duration, format_size
 
 Trace = Annotated[
     Path, Argument(metavar="TRACE", help="A .prv or .prv.gz file, or an OTF2 anchor or its folder.", readable=False)

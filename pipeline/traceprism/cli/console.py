@@ -6,6 +6,10 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+lazy from rich.console import Console
+lazy from rich.logging import RichHandler
+lazy from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TimeElapsedColumn
+
 from traceprism.runtime.progress import listen, log
 
 _LOG_EVERY_S = 30
@@ -49,10 +53,6 @@ def _lines(verbose: bool) -> Iterator[None]:
 
 @contextmanager
 def _bars() -> Iterator[None]:
-    from rich.console import Console
-    from rich.logging import RichHandler
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TimeElapsedColumn
-
     console = Console(stderr=True)
     progress = Progress(
         SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn(), console=console, transient=True

@@ -10,8 +10,10 @@ from typing import NoReturn
 
 from traceprism.cli.text import printable
 from traceprism.cli.tuning import tune_process
-from traceprism.errors import InputError
 from traceprism.runtime.launch import ClusterError, detect_launch
+from traceprism.support.errors import InputError
+lazy from traceprism.cli.app import app
+lazy from traceprism.cli.ranks import run_on_ranks
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -29,12 +31,7 @@ def main() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
     try:
-        if launch:
-            from traceprism.cli.ranks import run_on_ranks
-
-            status = _status(lambda: run_on_ranks(launch, lambda: _status(_command)))
-        else:
-            status = _status(_command)
+        status = _status(lambda: run_on_ranks(launch, lambda: _status(_command))) if launch else _status(_command)
     except ClusterError as error:
         _abandon(str(error), 1)
     except _Stopped as stop:
@@ -46,8 +43,6 @@ def main() -> None:
 
 
 def _command() -> int:
-    from traceprism.cli.app import app
-
     try:
         app(prog_name="traceprism")
     except SystemExit as end:

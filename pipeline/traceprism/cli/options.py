@@ -1,14 +1,12 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 import traceprism
-
-if TYPE_CHECKING:
-    from traceprism import Settings
+lazy from traceprism import Settings
 
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
 Overrides = Annotated[
@@ -19,5 +17,5 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log the time of every step.")]
 
 
-def settings_of(config: Config, overrides: Overrides, salvage: bool = False) -> "Settings":
+def settings_of(config: Config, overrides: Overrides, salvage: bool = False) -> Settings:
     return traceprism.load_settings(config, [*(overrides or ()), *["ingest.salvage=true"] * salvage])

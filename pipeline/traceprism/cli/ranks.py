@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
-from traceprism.errors import InputError
 from traceprism.runtime.launch import Launch
 from traceprism.runtime.placement import leave_cluster, run_collectively
 from traceprism.settings.model import load_settings
 from traceprism.settings.run import RunSettings
+from traceprism.support.errors import InputError
 
-_STAGES = ("paraver.ingest", "bursts.derive", "api.pipeline")
+_STAGES = ("formats.paraver.ingest", "spans.derive", "api.pipeline")
 
 
 def run_on_ranks(launch: Launch, command: Callable[[], int]) -> int:
@@ -43,5 +43,5 @@ def _run_settings(arguments: list[str]) -> RunSettings:
     try:
         options, _ = parser.parse_known_args(arguments)
         return load_settings(options.config, [own for own in options.set if own.lstrip().startswith("run.")]).run
-    except (InputError, argparse.ArgumentError):
+    except InputError, argparse.ArgumentError:
         return RunSettings()

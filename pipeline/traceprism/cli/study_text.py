@@ -6,7 +6,7 @@ from typing import Any
 from traceprism.cli.text import percent, printable, table
 from traceprism.studies.names import FACTORS, factor_name
 from traceprism.summary import Json, all_factors
-from traceprism.units import format_duration
+from traceprism.support.units import format_duration
 
 _ROWS, _COLUMNS = 8, 8
 _SMALL = 0.005  # of the time compared

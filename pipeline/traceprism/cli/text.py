@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from traceprism.layout import REPORT
 from traceprism.summary import rank_factors
-from traceprism.units import counted, format_duration, format_size
+from traceprism.support.layout import REPORT
+from traceprism.support.units import counted, format_duration, format_size
 
 _ROWS, _FINDINGS = 8, 3
 
@@ -25,7 +25,10 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     """The first and last columns are text, the others numbers."""
     cells = [list(heads), *([printable(str(cell)) for cell in row] for row in rows)]
     first, *widths, _ = (max(len(row[column]) for row in cells) for column in range(len(heads)))
-    return ["  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:-1], widths), row[-1]]).rstrip() for row in cells]
+    return [
+        "  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:-1], widths, strict=True), row[-1]]).rstrip()
+        for row in cells
+    ]
 
 
 def trace_lines(trace: dict[str, Any]) -> list[str]:

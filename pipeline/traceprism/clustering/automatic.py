@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import length
 from traceprism.clustering import tuner
 from traceprism.clustering.features import APART, DURATION, Space, durations
 from traceprism.clustering.fitted import Fitted, fit_by_pass
@@ -20,6 +19,7 @@ from traceprism.clustering.lookup import KeyedSums, Lookup
 from traceprism.clustering.sampling import Sample
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
 from traceprism.store.tables import Table
+from traceprism.support.arrays import length
 
 
 class _Scale(NamedTuple):

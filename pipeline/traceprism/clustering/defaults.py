@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import length
 from traceprism.clustering.features import DURATION, Feature, Space, context_keys
 from traceprism.clustering.rifs import select_features
 from traceprism.clustering.sampling import Sample, weighted_quantile
-from traceprism.errors import InputError
+from traceprism.support.arrays import length
+from traceprism.support.errors import InputError
 
 _FILTERED_TIME = 0.01  # the most that the duration filter drops
 _OVERHEAD_NS = 10_000  # shorter bursts are largely the tracer's own time

@@ -10,8 +10,8 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from traceprism.clustering.features import DURATION, OPERATIONS, Feature
-from traceprism.errors import InputError
-from traceprism.units import parse_duration
+from traceprism.support.errors import InputError
+from traceprism.support.units import parse_duration
 
 _SHORT_UNITS = {"": "us", "n": "ns", "u": "us", "m": "ms", "M": "min"}
 
@@ -41,12 +41,12 @@ class _Element:
     tag: str
     attributes: dict[str, str]
     text: str = ""
-    children: list["_Element"] = field(default_factory=list)
+    children: list[_Element] = field(default_factory=list)
 
     def fail(self, cause: str) -> NoReturn:
         raise InputError(f"{self.place}: <{self.tag}> {cause}")
 
-    def child(self, tag: str) -> "_Element | None":
+    def child(self, tag: str) -> _Element | None:
         return next((child for child in self.children if child.tag == tag), None)
 
     def flag(self, name: str) -> bool:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import Columns
 from traceprism.clustering.labels import DURATION_FILTERED, MISSING_DATA, NOISE, RANGE_FILTERED
 from traceprism.clustering.lookup import Lookup
+from traceprism.support.arrays import Columns
 
 DURATION = "duration"  # usable wherever a counter's name is
 INTERVAL = ("thread", "begin_ns", "end_ns")

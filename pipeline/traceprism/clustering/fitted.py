@@ -32,7 +32,7 @@ class Fitted:
         ids = np.arange(len(self.times))
         return ids * (ids <= count)
 
-    def regrouped(self, groups: np.ndarray) -> tuple["Fitted", np.ndarray]:
+    def regrouped(self, groups: np.ndarray) -> tuple[Fitted, np.ndarray]:
         """Cluster c joins `groups[c]`, 0 being noise, and all are numbered by falling time. Also each c's new id."""
         bursts, times = np.bincount(groups, self.bursts), np.bincount(groups, self.times)
         order = np.append(0, 1 + np.argsort(-times[1:], kind="stable")[: np.count_nonzero(bursts[1:])])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.jit import kernel, tight_kernel
+from traceprism.support.jit import kernel, tight_kernel
 
 _RIM = 0.2  # the lattice reaches this share of the range beyond the points
 

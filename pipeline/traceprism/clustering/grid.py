@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import factorize, offsets
 from traceprism.clustering import grid_kernels as kernels
 from traceprism.clustering.lookup import Lookup
+from traceprism.support.arrays import factorize, offsets
 
 MAX_DIMENSIONS = 3  # a cell has 21 neighbours in two dimensions, 117 in three and over 600 in four
 MAX_HELD = 1 << 21  # cells, sparse points or witnesses in one task
@@ -45,7 +45,7 @@ class Grid:
     strides: np.ndarray
 
     @classmethod
-    def over(cls, limits: np.ndarray, eps: float, min_points: float) -> "Grid":
+    def over(cls, limits: np.ndarray, eps: float, min_points: float) -> Grid:
         (low, high), eps = limits, min(eps, 1e100)  # its square must be finite
         if len(low) > MAX_DIMENSIONS:
             raise GridUseless(f"{len(low)} features are too many for a grid")

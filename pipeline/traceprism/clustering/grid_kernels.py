@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from traceprism.jit import kernel, tight_kernel
+from traceprism.support.jit import kernel, tight_kernel
 
 
 @tight_kernel

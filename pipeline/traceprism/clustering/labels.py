@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from traceprism.arrays import Columns
 from traceprism.store.tables import Layout, Part, Table, TableWriter
+from traceprism.support.arrays import Columns
 
 MISSING_DATA, DURATION_FILTERED, RANGE_FILTERED, THRESHOLD_FILTERED, NOISE = 1, 2, 3, 4, 5  # cluster k is NOISE + k
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.arrays import EMPTY_SLOT, find_slot, hash_slots
-from traceprism.jit import kernel
+from traceprism.support.arrays import EMPTY_SLOT, find_slot, hash_slots
+from traceprism.support.jit import kernel
 
 _SLACK = 4  # a table this much larger than it must be seldom probes twice, which is what costs time
 
@@ -18,7 +18,7 @@ class Lookup:
     positions: np.ndarray
 
     @classmethod
-    def of(cls, keys: np.ndarray) -> "Lookup":
+    def of(cls, keys: np.ndarray) -> Lookup:
         slots = hash_slots(min(_SLACK * len(keys), max(len(keys), 1 << 16)))
         positions = np.full(len(slots), len(keys), np.int32)
         _insert(keys, slots, positions)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.jit import kernel
+from traceprism.support.jit import kernel
 
 
 def nearest(sample: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.spatial import KDTree
+lazy from sklearn.cluster import DBSCAN
 
 from traceprism.clustering import tuner
 from traceprism.clustering.exact import dbscan_graph
@@ -67,8 +69,5 @@ class _Cores:
 
 
 def _fit_sample(points: np.ndarray, weights: np.ndarray, eps: float, min_points: int) -> _Cores:
-    from scipy.spatial import KDTree  # slow to import, and only needed here
-    from sklearn.cluster import DBSCAN
-
     fitted = DBSCAN(eps, min_samples=min_points).fit(points, sample_weight=weights)
     return _Cores(KDTree(fitted.components_), np.append(fitted.labels_[fitted.core_sample_indices_], -1), eps)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length, mix, take
 from traceprism.clustering.features import DURATION, Space, durations
-from traceprism.jit import kernel
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.tables import Table
+from traceprism.support.arrays import Columns, concat, length, mix, take
+from traceprism.support.jit import kernel
 
 SIZE = 1 << 14
 _PRIORITY = " priority"  # not a possible counter name
@@ -52,7 +52,7 @@ class Sample:
     def times(self) -> np.ndarray:
         return self.counts * self.bursts[DURATION]
 
-    def subset(self, rows: np.ndarray, most: int = SIZE) -> "Sample":
+    def subset(self, rows: np.ndarray, most: int = SIZE) -> Sample:
         """The rising `rows`, thinned to `most`."""
         threshold = self.bursts[_PRIORITY][rows[most]] if len(rows) > most else self.threshold
         return Sample(take(self.bursts, rows[:most]), float(threshold))

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length, take
-from traceprism.bursts.activity import Activity
 from traceprism.clustering.fitted import Fitted, shared
 from traceprism.clustering.sampling import Sample, draws, weighted_quantile
 from traceprism.clustering.spmd import Stretch
+from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
-from traceprism.store.model import EVERYTHING, Window
+from traceprism.spans.activity import Activity
 from traceprism.store.tables import Table
+from traceprism.support.arrays import Columns, concat, length, take
 
 MAX_THREADS = 128
 _BURSTS = 1 << 14  # aligned in all, about

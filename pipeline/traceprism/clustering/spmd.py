@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.jit import kernel
+from traceprism.support.jit import kernel
 
 _ROOM = 512  # columns to begin with
 _GAP = 0.3  # cost of a gap, where a match earns about 1 and a mismatch nothing

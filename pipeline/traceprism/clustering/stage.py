@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, length
-from traceprism.bursts.activity import Activity
 from traceprism.clustering import defaults, labels, phases, spmd, tuner
 from traceprism.clustering.automatic import fit_automatic
 from traceprism.clustering.definition import read_definition
@@ -21,7 +19,9 @@ from traceprism.clustering.sampling import Sample, sample_bursts
 from traceprism.clustering.sequences import read_stretches
 from traceprism.clustering.tally import ABSURD, BLOCK_ROWS, LABEL, MEASURED, Tally, TallyPlan, label_bursts
 from traceprism.settings.clustering import ClusteringSettings
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
+from traceprism.support.arrays import Columns, length
 
 _MAX_ALIGNED = 511
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, take
 from traceprism.clustering.features import DURATION, READING_SLACK_NS, durations
 from traceprism.clustering.fitted import Fitted, shared
 from traceprism.clustering.labels import LABELS, NOISE
 from traceprism.clustering.sampling import draws
-from traceprism.jit import kernel
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.tables import Part, Table, TableWriter
+from traceprism.support.arrays import Columns, concat, take
+from traceprism.support.jit import kernel
 
 BLOCK_ROWS = 1 << 17  # least bursts in a task; small, so that threads finish together
 EXAMPLES = 256  # bursts kept of each cluster, about

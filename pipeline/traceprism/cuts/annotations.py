@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from traceprism.arrays import Columns, take
-from traceprism.store.model import Window
+from traceprism.model.window import Window
 from traceprism.store.stream import Mark, Records, join_records, single_events
 from traceprism.store.tables import Table
+from traceprism.support.arrays import Columns, take
 
 CLUSTER = 90000001  # ClusteringSuite's event
 ITERATION = 91000001  # plus the loop's depth

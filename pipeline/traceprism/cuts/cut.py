@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, length, take
-from traceprism.bursts.activity import Activity
 from traceprism.cuts.annotations import CLUSTER, Annotations
 from traceprism.cuts.edge_counters import EdgeCounters
+from traceprism.model.vocabulary import RUNNING, Role
+from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.graph import stream_map
-from traceprism.store.model import EVERYTHING, RUNNING, Role, Window
+from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection
 from traceprism.store.store import OTHER, Store
 from traceprism.store.stream import Records, Stream, join_records, read_records, single_events, stream_of, time_windows
+from traceprism.support.arrays import Columns, length, take
 
 
 @dataclass(frozen=True)

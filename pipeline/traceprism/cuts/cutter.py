@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, take
-from traceprism.bursts.activity import Activity
 from traceprism.clustering.labels import label_names, label_table
 from traceprism.cuts.annotations import Annotations
 from traceprism.cuts.cut import Cut
 from traceprism.cuts.formats import output_format, write_stream
 from traceprism.cuts.representative import COLUMNS, Excerpt, representative
-from traceprism.errors import InputError
+from traceprism.model.window import Window
 from traceprism.settings.model import TrimSettings
-from traceprism.store.model import Window
+from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection
 from traceprism.store.store import Store
 from traceprism.structure.iterations import read_iterations
 from traceprism.summary import main_loop
-from traceprism.units import format_size
+from traceprism.support.arrays import Columns, take
+from traceprism.support.errors import InputError
+from traceprism.support.units import format_size
 
 MINOR_SHARE = 0.05  # of all loops' time: a smaller loop gets a cut only if one matches it
 _SEARCHED = 1 << 16  # iterations in the middle of a loop, among which its representatives are sought

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from traceprism.arrays import Columns, length, take
-from traceprism.bursts.activity import Activity
-from traceprism.store.model import Window
+from traceprism.model.window import Window
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.store.stream import Records, single_events
+from traceprism.support.arrays import Columns, length, take
 
 
 class EdgeCounters:

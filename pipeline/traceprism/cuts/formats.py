@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
-from traceprism.errors import InputError
-from traceprism.otf2.archive import TEXT_RATIO
+from traceprism.formats.otf2.archive import TEXT_RATIO
 from traceprism.store.manifest import Manifest
 from traceprism.store.store import Store
 from traceprism.store.stream import Stream
+from traceprism.support.errors import InputError
+lazy from traceprism.formats.chrome.writer import write_chrome
+lazy from traceprism.formats.otf2.naming import stored_names
+lazy from traceprism.formats.otf2.writer import write_archive
+lazy from traceprism.formats.paraver.export import write_paraver
 
 # Each one's size beside that of plain Paraver text.
 _SUFFIXES = {".prv": 1, ".prv.gz": 1 / 8, ".otf2": 1 / TEXT_RATIO, ".json": 2}
@@ -26,14 +30,7 @@ def expected_size(manifest: Manifest, path: Path) -> int:
 def write_stream(stream: Stream, suffix: str, path: Path | None, store: Store) -> int:
     """Returns the size before any compression. With no path, nothing is written."""
     if suffix == ".json":
-        from traceprism.chrome import write_chrome
-
         return write_chrome(stream, path)
     if suffix == ".otf2":
-        from traceprism.otf2.naming import stored_names
-        from traceprism.otf2.writer import write_archive
-
         return write_archive(stream, path, stored_names(store))
-    from traceprism.paraver.export import write_paraver
-
     return write_paraver(stream, path, store)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, length
-from traceprism.bursts.activity import Activity
 from traceprism.efficiency.measure import measure
+from traceprism.spans.activity import Activity
+from traceprism.support.arrays import Columns, length
 
 _TOTALS = ("runtime_ns", "useful_total_ns", "useful_instructions", "useful_cycles")
 _SUMMED = (*_TOTALS, "useful_max_ns", "perturbed")

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, exact_sum
-from traceprism.bursts.activity import Activity
-from traceprism.store.model import Window
+from traceprism.model.window import Window
+from traceprism.spans.activity import Activity
 from traceprism.store.selection import format_ranges
+from traceprism.support.arrays import Columns, exact_sum
 
 _LISTED_RANKS = 1000
 
@@ -71,7 +71,7 @@ class Usage:
     instructions: int | None
     cycles: int | None
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         instructions, cycles = (
             (self.instructions or 0) + (other.instructions or 0),
             (self.cycles or 0) + (other.cycles or 0),

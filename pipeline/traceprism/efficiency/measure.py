@@ -4,20 +4,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
 
-from traceprism.arrays import Columns, concat
-from traceprism.bursts.activity import Activity
 from traceprism.efficiency.factors import Usage, factors
 from traceprism.efficiency.kernels import share_out
+from traceprism.model.operations import IO_KINDS, MPI_KINDS, CallKind, kind_mask
+from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
-from traceprism.store.model import IO_KINDS, MPI_KINDS, CallKind, Window, kind_mask
+from traceprism.spans.activity import Activity
 from traceprism.store.tables import Table
-
-T = TypeVar("T")
+from traceprism.support.arrays import Columns, concat
 
 BATCH_ROWS = 1 << 18  # measured stretches that the client holds at once
 MAX_CELLS = 1 << 21  # stretches x threads in one task
@@ -94,7 +93,7 @@ def measure_in_batches(
     return ((own[1:] for own in parts) for _, parts in groupby(measured(), itemgetter(0)))
 
 
-def _batches(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+def _batches[T](items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
     """Runs of items whose sizes add up to at most `limit`, or single larger ones."""
     batch: list[T] = []
     held = 0

@@ -7,7 +7,7 @@ import numpy as np
 from traceprism.findings.scope import Finding, Scope, cluster_place
 from traceprism.store.selection import parse_ranges
 from traceprism.summary import call_at
-from traceprism.units import counted, format_duration, format_size
+from traceprism.support.units import counted, format_duration, format_size
 
 _FEW_RANKS = 0.25  # of all: more than these are not singled out as slow
 _SHOWN_RANGES = 4

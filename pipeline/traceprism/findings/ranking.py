@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from traceprism.arrays import length, take
-from traceprism.bursts.activity import Activity
 from traceprism.findings import trends
 from traceprism.findings.losses import factor_findings
 from traceprism.findings.scope import OVERHEAD_COLUMNS, Finding, Scope
+from traceprism.spans.activity import Activity
 from traceprism.structure.iterations import read_iterations
-from traceprism.units import format_duration
+from traceprism.support.arrays import length, take
+from traceprism.support.units import format_duration
 
 SEVERITIES = {"high": 0.2, "medium": 0.1, "low": 0.02}  # the least share of the run time
 _MAIN_LOOP, _LOOPS_COVER = 0.05, 0.5  # shares of the run time

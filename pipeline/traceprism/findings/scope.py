@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from traceprism.arrays import Columns
-from traceprism.store.model import PERTURBING_KINDS
+from traceprism.model.operations import PERTURBING_KINDS
 from traceprism.summary import call_at, main_loop, rank_factors
+from traceprism.support.arrays import Columns
 
 OVERHEAD_COLUMNS = ["io_ns", "flush_ns", "untraced_ns"]
 

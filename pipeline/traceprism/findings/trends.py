@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from traceprism.arrays import Columns, length, take
 from traceprism.findings.scope import Finding, Scope, cluster_place
-from traceprism.units import format_duration
+from traceprism.support.arrays import Columns, length, take
+from traceprism.support.units import format_duration
 
 COLUMNS = ["runtime_ns", "useful_max_ns", "ipc", "perturbed"]
 _PARTS = 8  # of a loop, whose medians must keep one direction

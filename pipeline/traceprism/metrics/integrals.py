@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
-from traceprism.arrays import Columns
 from traceprism.efficiency.kernels import share_out
 from traceprism.metrics.series import Form
+from traceprism.model.operations import IO_KINDS, kind_mask
 from traceprism.runtime.graph import map_tasks, reduce_tree, task
 from traceprism.signals.binning import Grid
 from traceprism.signals.kernels import integrate
-from traceprism.store.model import IO_KINDS, kind_mask
 from traceprism.store.tables import Table
+from traceprism.support.arrays import Columns
 
 NS_PER_S = 1e9
 _TASK_ROWS = 1 << 20

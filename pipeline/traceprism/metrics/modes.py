@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 import numpy as np
+lazy from PyEMD import EMD
+lazy from scipy.signal import hilbert
 
 MAX_POINTS, MIN_POINTS = 1024, 16
 FREQUENCIES = 48
@@ -24,9 +26,6 @@ def available() -> bool:
 
 
 def decompose(signal: np.ndarray) -> Modes:
-    from PyEMD import EMD
-    from scipy.signal import hilbert
-
     size, spread = len(signal), signal.std()
     modes = np.empty((0, size))
     if spread > 1e-9 * np.abs(signal).max():

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy.special import bdtrc
 
 from traceprism.structure.alignment import moving_mean
 from traceprism.structure.spectral import closing, runs_of
@@ -51,8 +52,6 @@ def _bursts(signal: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _regularity(bursts: np.ndarray, volume: np.ndarray) -> Periodicity | None:
-    from scipy.special import bdtrc
-
     (begin, end), gaps = bursts.T, np.diff(bursts[:, 0])
     usual, silence = np.median(gaps), np.median(begin[1:] - end[:-1])
     reach = np.maximum(_TOLERANCES * usual, 1.5)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length, offsets, take
 from traceprism.metrics.series import Series
+from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
-from traceprism.store.model import Window
 from traceprism.store.store import EVENTS, UNSIGNED_VALUES, Store, scan_events
 from traceprism.store.tables import Layout, Part, Table, TableWriter
 from traceprism.store.tiling import tile
+from traceprism.support.arrays import Columns, concat, length, offsets, take
 
 WINDOW_ROWS = 250_000  # event rows read at once
 _FILE_ROWS = 1 << 20  # of all series together
@@ -62,7 +62,7 @@ class _Joiner:
         if sum(map(length, self._pending)) > _FILE_ROWS:
             self.flush()
 
-    def flush(self) -> "_Joiner":
+    def flush(self) -> _Joiner:
         readings = concat(self._pending or [_SAMPLES.empty()])
         self._pending, order = [], np.argsort(readings["series"], kind="stable")
         starts = offsets(np.bincount(readings["series"], minlength=len(self.parts)))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
+from traceprism.model.vocabulary import EventType, Role
 from traceprism.runtime.progress import log
 from traceprism.settings.metrics import MetricsSettings
-from traceprism.store.model import EventType, Role
 
 MAX_SERIES = 256
 IN_IO, IO_BYTES = "in_io", "io_bytes"

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import zarr
 
-from traceprism.bursts.activity import Activity
 from traceprism.metrics import modes
 from traceprism.metrics.energy import Sensor, Timeline, number, write_modes
 from traceprism.metrics.integrals import NS_PER_S, Heights, Integral, integral_graph
 from traceprism.metrics.periodicity import find_periodicity
 from traceprism.metrics.readings import Readings, collect_readings
 from traceprism.metrics.series import IN_IO, IO_BYTES, Form, Series, choose_series, not_found
+from traceprism.model.operations import IO_KINDS
 from traceprism.runtime.graph import MAX_TASKS, compute, task
 from traceprism.settings.metrics import MetricsSettings
 from traceprism.signals.binning import Grid
-from traceprism.store.model import IO_KINDS
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 
 SIGNALS = "signals.zarr"

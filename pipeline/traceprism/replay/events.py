@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length, take
 from traceprism.clustering.labels import NOISE
-from traceprism.jit import tight_kernel
+from traceprism.model.operations import kind_mask
+from traceprism.model.window import Window
 from traceprism.replay import kernels as k
 from traceprism.replay.plan import Plan
 from traceprism.replay.semantics import NETWORK_KINDS
-from traceprism.store.model import Window, kind_mask
 from traceprism.store.tables import Part, Table
 from traceprism.store.tiling import tile
+from traceprism.support.arrays import Columns, concat, length, take
+from traceprism.support.jit import tight_kernel
 
 WINDOW_ROWS = 400_000
 _MESSAGE_COLUMNS = ("sender", "receiver", "logical_send_ns", "logical_receive_ns", "size", "physical_receive_ns")

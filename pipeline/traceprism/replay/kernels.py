@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from traceprism.arrays import find_slot
-from traceprism.jit import rare_kernel, tight_kernel
+from traceprism.support.arrays import find_slot
+from traceprism.support.jit import rare_kernel, tight_kernel
 
 U = np.uint64
 NEVER = np.iinfo(np.int64).min

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.delayed import Delayed
 
-from traceprism.arrays import factorize
 from traceprism.runtime.graph import MAX_TASKS, map_tasks, reduce_tree, task
 from traceprism.store.store import MESSAGES, Store
 from traceprism.store.tables import Table
+from traceprism.support.arrays import factorize
 
 FILE = "communication.parquet"
 MAX_PAIRS = 1 << 22  # past this, neighbouring ranks are counted together

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.arrays import hash_slots, index_keys
-from traceprism.bursts.activity import Activity
 from traceprism.replay import kernels
 from traceprism.replay.semantics import call_flags
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
+from traceprism.support.arrays import hash_slots, index_keys
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Edges:
     starts: list[np.ndarray]  # per series, the edge at which each of its stretches begins
 
     @classmethod
-    def of(cls, series: Sequence[np.ndarray], owners: int) -> "Edges":
+    def of(cls, series: Sequence[np.ndarray], owners: int) -> Edges:
         """For (n, 2) arrays of sorted, disjoint stretches. Series that lie apart in time share a lane. The first
         `owners` series have each rank's time outside MPI measured."""
         free_from: list[int] = []

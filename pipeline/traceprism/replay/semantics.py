@@ -2,9 +2,9 @@
 
 import re
 
-from traceprism.bursts.index import Site
+from traceprism.model.operations import CallKind
 from traceprism.replay.kernels import BLOCKS, GATHERS, HANDSHAKES, POSTS, SYNCHRONISES
-from traceprism.store.model import CallKind
+from traceprism.spans.index import Site
 
 NETWORK_KINDS = (CallKind.MPI_P2P, CallKind.MPI_COLLECTIVE, CallKind.MPI_OTHER)  # MPI-IO is no faster on an ideal one
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from traceprism.bursts.activity import Activity
 from traceprism.clustering.labels import NOISE, label_names
 from traceprism.efficiency.factors import hybrid_factors, of_one, replay_factors, run_usage
 from traceprism.replay.matrix import matrix_graph
@@ -15,6 +14,7 @@ from traceprism.replay.semantics import NETWORK_KINDS, sends
 from traceprism.replay.sweep import Replayed, replay_graph
 from traceprism.runtime.graph import compute
 from traceprism.settings.model import ReplaySettings
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.structure import iterations
 

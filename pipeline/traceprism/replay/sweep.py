@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from dask.delayed import Delayed
 
-from traceprism.bursts.activity import Activity
 from traceprism.clustering.labels import label_table
+from traceprism.model.window import Window
 from traceprism.replay import kernels
 from traceprism.replay.events import WINDOW_ROWS, Records
 from traceprism.replay.plan import Edges, Plan, make_plan
 from traceprism.replay.semantics import call_flags
 from traceprism.runtime.graph import MAX_TASKS, map_tasks, reduce_tree, task, worker_threads
-from traceprism.store.model import Window
+from traceprism.spans.activity import Activity
 from traceprism.store.store import MESSAGES, Store
 
 _TASK_WINDOWS = 4  # at least: a task also reads into its neighbour's first

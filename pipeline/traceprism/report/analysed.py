@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 
-from traceprism.bursts.activity import Activity
-from traceprism.layout import BURSTS, SIGNALS, STORE
+from traceprism.model.window import Window
 from traceprism.report.plots import TimeUnit
-from traceprism.store.model import Window
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.structure import iterations
 from traceprism.summary import Json
+from traceprism.support.layout import BURSTS, SIGNALS, STORE
 
 
 @dataclass(frozen=True)

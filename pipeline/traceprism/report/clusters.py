@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length, take
 from traceprism.clustering.labels import NOISE, label_table, read_examples
-from traceprism.layout import CLUSTERS
+from traceprism.model.window import Window
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import (
@@ -25,9 +24,10 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.reducing import block_size
-from traceprism.store.model import Window
 from traceprism.summary import Json, source_line
-from traceprism.units import counted
+from traceprism.support.arrays import Columns, concat, length, take
+from traceprism.support.layout import CLUSTERS
+from traceprism.support.units import counted
 
 _LISTED, _POINTS = 64, 500  # clusters in the table; bursts of each colour in the scatter
 _THREADS, _BARS, _READ = 32, 3000, 1 << 19  # threads and bursts drawn in the window, and bursts read for it

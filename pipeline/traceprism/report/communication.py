@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.layout import REPLAY
 from traceprism.replay import matrix
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -27,7 +26,8 @@ from traceprism.report.parts import (
 )
 from traceprism.report.reducing import block_size
 from traceprism.summary import source_line
-from traceprism.units import counted, format_size
+from traceprism.support.layout import REPLAY
+from traceprism.support.units import counted, format_size
 
 _SIDE = 128
 _WAITS = {"late_sender": "for a late sender", "late_receiver": "for a late receiver", "collective": "at a collective"}

@@ -25,7 +25,7 @@ from traceprism.report.parts import (
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
 from traceprism.summary import Json
-from traceprism.units import counted
+from traceprism.support.units import counted
 
 _BARS, _COLUMNS = 10, 8
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePath
 
 from traceprism.batch.catalogue import DONE, FILE, Run, read_catalogue
-from traceprism.layout import REPORT
 from traceprism.report import plots
 from traceprism.report.efficiency import graded
 from traceprism.report.page import section, write_page
 from traceprism.report.parts import Absent, Block, Cell, Figure, Page, Row, Spec, Table, Text, Tiles, duration, number
-from traceprism.units import counted
+from traceprism.support.layout import REPORT
+from traceprism.support.units import counted
 
 _LISTED, _PROGRAMS, _POINTS = 500, 40, 400  # the latest of each
 

@@ -11,7 +11,7 @@ from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, duration, percent, share_cell, words
 from traceprism.report.reducing import Envelope, block_size
 from traceprism.summary import Json
-from traceprism.units import counted
+from traceprism.support.units import counted
 
 _POINTS, _OUTLIERS, _VIEWS = 2000, 200, 6
 _CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "unexplained"}

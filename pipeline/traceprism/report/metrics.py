@@ -3,13 +3,13 @@
 import numpy as np
 import zarr
 
-from traceprism.layout import METRICS
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, Text, duration, number, percent
 from traceprism.report.reducing import block_means, block_size, extremes
 from traceprism.summary import Json
-from traceprism.units import counted, format_size
+from traceprism.support.layout import METRICS
+from traceprism.support.units import counted, format_size
 
 _SIGNALS = f"{METRICS}/signals.zarr"
 _DRAWN, _POINTS, _SPECTRA, _COLUMNS = 24, 1024, 4, 256

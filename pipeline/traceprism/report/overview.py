@@ -20,7 +20,7 @@ from traceprism.report.parts import (
 )
 from traceprism.report.provenance import shell_line
 from traceprism.summary import Json, rank_factors
-from traceprism.units import counted, format_size
+from traceprism.support.units import counted, format_size
 
 _FINDINGS = 8
 _MINOR = 0.02  # of the run: a smaller loop or loss is not spoken of

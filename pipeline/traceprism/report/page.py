@@ -14,8 +14,8 @@ from urllib.parse import quote
 
 import jinja2
 
-from traceprism.atomic import replacing
 from traceprism.report.parts import Absent, Block, Cell, Figure, Page, Pair, Section, Table
+from traceprism.support.atomic import replacing
 
 _ASSETS = Path(__file__).with_name("assets")
 _END = "</body></html>\n"

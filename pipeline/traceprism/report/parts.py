@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from traceprism.units import format_duration
+from traceprism.support.units import format_duration
 
 Spec = dict[str, Any]  # a plotly figure, or a part of one
 MISSING = "\N{EN DASH}"
@@ -94,7 +94,7 @@ class Split:
 class Pair:
     """Blocks side by side, where the window is wide enough."""
 
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 Block = Text | Absent | Code | Figure | Table | Tiles | Findings | Split | Pair

@@ -12,7 +12,7 @@ from traceprism.report.reducing import block_means, block_size
 from traceprism.runtime.graph import compute
 from traceprism.signals.binning import Grid, signal_graph
 from traceprism.signals.spectra import power_spectrum
-from traceprism.units import counted
+from traceprism.support.units import counted
 
 _SAMPLES, _COLUMNS, _VOICES = 8192, 512, 6  # of the scalogram; a voice is one of an octave's scales
 _ABOVE = 6  # times the longest loop's period is the longest shown
@@ -39,12 +39,12 @@ class Signal:
     def end(self) -> int:
         return self.begin + self.width * len(self.values)
 
-    def between(self, begin: int, end: int) -> "Signal":
+    def between(self, begin: int, end: int) -> Signal:
         first = max(0, (begin - self.begin) // self.width)
         values = self.values[first : -((self.begin - end) // self.width)]
         return Signal(self.name, values, self.begin + first * self.width, self.width)
 
-    def shortened(self, most: int) -> "Signal":
+    def shortened(self, most: int) -> Signal:
         size = block_size(len(self.values), most)
         return Signal(self.name, block_means(self.values, size), self.begin, self.width * size)
 

@@ -66,7 +66,7 @@ class TimeUnit:
     ns: int
 
     @classmethod
-    def fitting(cls, ns: float) -> "TimeUnit":
+    def fitting(cls, ns: float) -> TimeUnit:
         return cls(*next((unit for unit in _TIME_UNITS if ns >= unit[1]), _TIME_UNITS[-1]))
 
     def axis(self, title: str, span: tuple[float, float] | None = None, **options: Any) -> Spec:

@@ -17,7 +17,7 @@ from traceprism.report.provenance import partial_warning, reproduction, trace_in
 from traceprism.report.timeline import timeline
 from traceprism.runtime.progress import step
 from traceprism.summary import Json
-from traceprism.units import counted, format_size
+from traceprism.support.units import counted, format_size
 
 _SECTIONS = {
     "Findings": findings,

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from traceprism.layout import REPORT
 from traceprism.report.page import write_page
 from traceprism.report.parts import Cell, Page, Section, Text
 from traceprism.report.provenance import partial_warning, reproduction
 from traceprism.summary import Json
-from traceprism.units import counted
+from traceprism.support.layout import REPORT
+from traceprism.support.units import counted
 
 
 def run_cell(run: Json, folder: Path, detail: str | None = None) -> Cell:

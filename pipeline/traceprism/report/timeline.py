@@ -7,7 +7,7 @@ from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Block, Figure, Spec, Text, duration
 from traceprism.report.reducing import block_argmax, block_means, block_size
 from traceprism.summary import Json
-from traceprism.units import counted
+from traceprism.support.units import counted
 
 _BINS, _MAP_ROWS, _MAP_CELLS = 1 << 16, 256, 1 << 18
 _BAND_CELLS = 1 << 22  # read at once

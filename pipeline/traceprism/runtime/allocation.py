@@ -13,9 +13,9 @@ from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import get_ip_interface
 
-from traceprism.errors import InputError
 from traceprism.runtime.launch import env_number
 from traceprism.settings.run import RunSettings
+from traceprism.support.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 _SCRATCH_VARIABLES = ("SLURM_TMPDIR", "LOCAL_SCRATCH")  # where sites name a job's node-local disk

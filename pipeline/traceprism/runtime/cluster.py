@@ -21,13 +21,13 @@ from distributed.comm import get_address_host
 from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.utils import get_ip
 
-from traceprism.errors import InputError
 from traceprism.runtime import allocation
 from traceprism.runtime.launch import ClusterError, Launch
 from traceprism.runtime.meeting import ALONE, meet, never_joined, wait_until
 from traceprism.runtime.progress import log
 from traceprism.settings.run import RunSettings
-from traceprism.units import format_size
+from traceprism.support.errors import InputError
+from traceprism.support.units import format_size
 
 BUSY_SCHEDULER_RANKS = 32  # with more ranks than this, rank 0 only schedules
 _MESSAGE = "traceprism-message"

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from dask.delayed import Delayed
@@ -16,8 +16,7 @@ from dask.utils import funcname
 
 from traceprism.runtime.placement import current_client, is_alone
 from traceprism.runtime.progress import step
-
-T = TypeVar("T")
+lazy from traceprism.runtime.remote import compute_on
 
 MAX_TASKS = 1024  # for one of many light passes over a table; each task costs the scheduler about 1 ms
 _MAX_STEPS = 8  # at once
@@ -52,8 +51,6 @@ def compute(label: str, graph: Any) -> Any:
     """Run a Delayed, or a list, tuple or dictionary of them, showing progress under `label`."""
     with step(label) as advance:
         if client := current_client():
-            from traceprism.runtime.remote import compute_on
-
             return compute_on(client, graph, advance)
         # Left to choose, Dask would import `distributed` to look for a client.
         scheduler = (not is_alone() and dask.config.get("scheduler", None)) or _on_threads
@@ -109,7 +106,7 @@ def side_by_side() -> Iterator[Callable[..., Future]]:
             steps.shutdown(wait=False)
 
 
-def stream_map(label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+def stream_map[T](label: str, function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """Results in order, computed a few items ahead on this process's threads: for writing one file."""
     ahead = min(thread_count(), 8)
     with step(label) as advance, ThreadPoolExecutor(ahead) as pool:

@@ -16,11 +16,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from traceprism.atomic import write_json
-from traceprism.errors import InputError
 from traceprism.runtime.launch import ClusterError, Launch
 from traceprism.runtime.progress import log
 from traceprism.settings.run import RunSettings
+from traceprism.support.atomic import write_json
+from traceprism.support.errors import InputError
 
 Answer = Callable[[list[Any]], Any]  # from all cards to the offer; both are JSON values
 ALONE = "to let each process work alone, use --set run.launch=local"

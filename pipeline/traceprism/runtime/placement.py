@@ -9,27 +9,23 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any
 
-from traceprism.errors import InputError
+lazy import dask
+lazy from distributed import Client
+
 from traceprism.runtime.launch import ClusterError, Launch, detect_launch
+from traceprism.support.errors import InputError
+lazy from traceprism.runtime.cluster import Cluster, require_same_call
+lazy from traceprism.settings.run import RunSettings
 
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from traceprism.runtime.cluster import Cluster
-    from traceprism.settings.run import RunSettings
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_client: "ContextVar[Client | None]" = ContextVar("client", default=None)
+_client: ContextVar[Client | None] = ContextVar("client", default=None)
 _leading = ContextVar("leading", default=False)  # rank 0 is within a call that the other ranks wait for
 _alone = ContextVar("alone", default=False)
-_cluster: "Cluster | None" = None  # MPI starts once in a process, so its cluster lasts until the process ends
+_cluster: Cluster | None = None  # MPI starts once in a process, so its cluster lasts until the process ends
 
 
-def collective(function: Callable[P, T]) -> Callable[P, T]:
+def collective[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Make `function` one that all ranks of `mpiexec` or `srun` call together.
 
     It runs once, on rank 0, while every rank works on its graphs. Every rank then returns its result or raises its
@@ -38,8 +34,6 @@ def collective(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        from traceprism.settings.run import RunSettings
-
         given: list[Any] = [*arguments, *options.values()]
         run = next((own.run for own in given if isinstance(getattr(own, "run", None), RunSettings)), RunSettings())
         name = [function.__name__, *(str(own) for own in given if isinstance(own, str | PathLike))]
@@ -59,14 +53,12 @@ def is_alone() -> bool:
     return _alone.get()
 
 
-def run_collectively(work: Callable[[], T], run: "RunSettings", name: list[str]) -> T:
+def run_collectively[T](work: Callable[[], T], run: RunSettings, name: list[str]) -> T:
     """`name` tells calls apart, so that ranks that were given different work do not take each other's result."""
     launch = None if _leading.get() or is_alone() or run.launch == "local" else detect_launch()
     if not launch or _default_client():
         with _placed(run):
             return work()
-
-    from traceprism.runtime.cluster import require_same_call
 
     cluster = _cluster or _start_cluster(launch, run, name)
     if launch.rank:
@@ -86,7 +78,7 @@ def run_collectively(work: Callable[[], T], run: "RunSettings", name: list[str])
     return result
 
 
-def current_client() -> "Client | None":
+def current_client() -> Client | None:
     return None if is_alone() else _client.get() or _default_client()
 
 
@@ -97,9 +89,7 @@ def leave_cluster() -> None:
         cluster.close()
 
 
-def _start_cluster(launch: Launch, run: "RunSettings", name: list[str]) -> "Cluster":
-    from traceprism.runtime.cluster import Cluster
-
+def _start_cluster(launch: Launch, run: RunSettings, name: list[str]) -> Cluster:
     global _cluster
     _cluster = cluster = Cluster(launch, run)
     atexit.register(leave_cluster)
@@ -111,7 +101,7 @@ def _start_cluster(launch: Launch, run: "RunSettings", name: list[str]) -> "Clus
     return cluster
 
 
-def _default_client() -> "Client | None":
+def _default_client() -> Client | None:
     if "distributed" not in sys.modules:
         return None
     try:
@@ -121,7 +111,7 @@ def _default_client() -> "Client | None":
 
 
 @contextmanager
-def _placed(run: "RunSettings") -> Iterator[None]:
+def _placed(run: RunSettings) -> Iterator[None]:
     with _threads(run.threads):
         client = _client.get()
         on_ranks = _cluster is not None and client is _cluster.client
@@ -134,10 +124,8 @@ def _placed(run: "RunSettings") -> Iterator[None]:
             yield
 
 
-def _connect(run: "RunSettings") -> "Client":
+def _connect(run: RunSettings) -> Client:
     """Credentials, if the scheduler asks for any, come from Dask's own configuration."""
-    from distributed import Client
-
     where, timeout = str(run.scheduler), run.timeout_s(0)
     if "://" not in where and not Path(where).is_file():
         raise InputError(f"run.scheduler: {where} is neither a scheduler file nor an address such as tls://host:8786")
@@ -160,8 +148,6 @@ def _threads(count: int | None) -> Iterator[None]:
     if not count:
         yield
         return
-    import dask
-
     with dask.config.set(num_workers=count):
         yield
 

@@ -32,7 +32,7 @@ def compute_on(client: Client, graph: Any, advance: Callable[[int, int], None]) 
             f"{error.allowed_failures + 1} workers died in the task {error.task}, most likely for lack of memory; "
             "ask for more, or lower run.threads"
         ) from None
-    except (NoWorkerError, CancelledError):
+    except NoWorkerError, CancelledError:
         raise ClusterError("the scheduler or all of its workers were lost; the same command resumes the run") from None
     finally:
         ended.set()

@@ -11,10 +11,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from traceprism.atomic import write_json
-from traceprism.errors import InputError
+lazy from filelock import FileLock, Timeout
+
 from traceprism.runtime.progress import log
-from traceprism.units import format_size
+from traceprism.support.atomic import write_json
+from traceprism.support.errors import InputError
+from traceprism.support.units import format_size
 
 PRIVATE = ".traceprism"
 SUMMARY = "summary.json"
@@ -94,7 +96,7 @@ class Workspace:
     def finished(self, name: str) -> Stage | None:
         try:
             record = json.loads((self.path / PRIVATE / f"{name}.json").read_text())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         path = self.path.absolute() / name
         complete = record["key"] and path.is_dir()
@@ -139,8 +141,6 @@ def require_output_folder(path: Path) -> None:
 @contextmanager
 def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]:
     """Lock `path`, which must be new, empty or already an output folder."""
-    from filelock import FileLock, Timeout
-
     private = path / PRIVATE
     if existing and not private.is_dir():
         raise InputError(f"{path}: not a folder written by `traceprism ingest` or `analyze`")

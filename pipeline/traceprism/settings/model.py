@@ -4,18 +4,16 @@ import difflib
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import Field, ValidationError
 
-from traceprism.errors import InputError
 from traceprism.settings.batch import SiteSettings, SweepSettings
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.settings.metrics import MetricsSettings
 from traceprism.settings.run import RunSettings
 from traceprism.settings.section import Section, Size
-
-S = TypeVar("S", bound=Section)
+from traceprism.support.errors import InputError
 
 
 class IngestSettings(Section):
@@ -79,7 +77,7 @@ def load_settings(config: Path | str | None = None, overrides: Iterable[str] = (
     return validated(Settings, sections, {key: origin for key, (origin, _) in given.items()})
 
 
-def validated(model: type[S], values: dict[str, Any], origins: dict[str, str] | None = None) -> S:
+def validated[S: Section](model: type[S], values: dict[str, Any], origins: dict[str, str] | None = None) -> S:
     """The model of `values`, or an error that names the first bad key and where it came from."""
     try:
         return model.model_validate(values)
@@ -107,7 +105,7 @@ def _override_value(text: str) -> Any:
     """A TOML value, or the text itself so that `1ms` needs no quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
 
 

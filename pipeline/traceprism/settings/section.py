@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from traceprism.units import parse_duration, parse_size
+from traceprism.support.units import parse_duration, parse_size
 
 Duration = Annotated[int, BeforeValidator(parse_duration)]  # nanoseconds
 Size = Annotated[int, BeforeValidator(parse_size)]  # bytes

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 from dask.delayed import Delayed
 
-from traceprism.arrays import Columns
-from traceprism.bursts.activity import Activity
+from traceprism.model.operations import MPI_KINDS, PERTURBING_KINDS, kind_mask
+from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, map_tasks, reduce_tree, task
 from traceprism.signals.kernels import integrate
-from traceprism.store.model import MPI_KINDS, PERTURBING_KINDS, Window, kind_mask
+from traceprism.spans.activity import Activity
 from traceprism.store.store import MESSAGES, Store
 from traceprism.store.tables import Table
+from traceprism.support.arrays import Columns
 
 MEANINGS = {
     "computing": "threads computing",
@@ -36,7 +37,7 @@ class Grid:
     ranks: range | None = None
 
     @classmethod
-    def over(cls, begin: int, end: int, bins: int, ranks: range | None = None) -> "Grid":
+    def over(cls, begin: int, end: int, bins: int, ranks: range | None = None) -> Grid:
         return cls(begin, end, max(1, -(-(end - begin) // bins)), ranks)
 
     @property

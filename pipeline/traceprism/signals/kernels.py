@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from traceprism.jit import tight_kernel
+from traceprism.support.jit import tight_kernel
 
 U = np.uint64
 

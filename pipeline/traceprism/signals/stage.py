@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import zarr
 
-from traceprism.arrays import Columns
-from traceprism.bursts.activity import Activity
 from traceprism.runtime.graph import compute, task
 from traceprism.settings.model import SignalSettings
 from traceprism.signals.binning import MEANINGS, Grid, signal_graph, signal_names
 from traceprism.signals.spectra import group_ranks, power_spectrum, signatures
+from traceprism.spans.activity import Activity
 from traceprism.store.selection import format_ranges
 from traceprism.store.store import Store
+from traceprism.support.arrays import Columns
 
 BAND_CELLS = 1 << 20  # one task owns this much of a per-rank array: one Zarr chunk
 _LISTED_RANKS = 1000

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from traceprism.errors import InputError
-from traceprism.store.model import EventType, StateType
+from traceprism.model.vocabulary import EventType, StateType
+from traceprism.support.errors import InputError
 
 FORMAT_VERSION = 1
 FILE = "manifest.json"
@@ -45,7 +45,7 @@ def read_manifest(store: Path) -> Manifest:
         fields["event_types"] = [EventType(**event) for event in fields["event_types"]]
         fields["state_types"] = [StateType(**state) for state in fields["state_types"]]
         return Manifest(**fields)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise InputError(f"{store.parent}: not a folder written by `traceprism ingest` or `analyze`") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{store / FILE}: cannot be read: {error}") from None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.errors import InputError
+from traceprism.support.errors import InputError
 
 Ranges = tuple[tuple[int, int], ...]  # inclusive
 

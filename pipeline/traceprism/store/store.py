@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, take
+from traceprism.model.window import EVERYTHING, Window
 from traceprism.store.manifest import Manifest, read_manifest
-from traceprism.store.model import EVERYTHING, Window
 from traceprism.store.tables import Layout, Part, Table, TableFile, TableWriter
+from traceprism.support.arrays import Columns, concat, take
 
 STATES = Layout(
     "states", {"thread": "i4", "cpu": "i4", "begin_ns": "i8", "end_ns": "i8", "state": "i4"}, ("begin_ns", "end_ns")

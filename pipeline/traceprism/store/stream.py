@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, take
-from traceprism.store.model import EVERYTHING, EventType, StateType, Window
+from traceprism.model.vocabulary import EventType, StateType
+from traceprism.model.window import EVERYTHING, Window
 from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, STATES, Store, read_events
 from traceprism.store.tiling import tile
+from traceprism.support.arrays import Columns, concat, take
 
 _WINDOW_ROWS = 350_000
 

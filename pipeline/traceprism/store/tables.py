@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.arrays import Columns, concat, length, take
-from traceprism.errors import InputError
-from traceprism.store.model import EVERYTHING, Window
+from traceprism.model.window import EVERYTHING, Window
+from traceprism.support.arrays import Columns, concat, length, take
+from traceprism.support.errors import InputError
 
 MISSING = -1  # stands for null in the arrays of a nullable column
 _OPEN_FILES = 8
@@ -138,13 +138,13 @@ class Table:
     root: Path
     layout: Layout
     parts: tuple[Part, ...]
-    opener: "Callable[[str], TableFile] | None" = None
+    opener: Callable[[str], TableFile] | None = None
 
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
 
-    def within(self, window: Window) -> "Table":
+    def within(self, window: Window) -> Table:
         """The files that can hold rows touching `window`."""
         return replace(self, parts=tuple(self.parts[at] for at in np.flatnonzero(self._bounds.touches(window))))
 
@@ -153,7 +153,7 @@ class Table:
         """All parts as one, with arrays for fields: a large store is asked for as many windows as it has files."""
         return Part("", *np.array([part[1:] for part in self.parts], np.int64).reshape(-1, 5).T)
 
-    def split(self, rows: int = 1 << 19) -> list["Table"]:
+    def split(self, rows: int = 1 << 19) -> list[Table]:
         """Runs of whole files with about `rows` rows each, one per task; always at least one."""
         runs: list[list[Part]] = [[]]
         held = 0
@@ -165,14 +165,14 @@ class Table:
             held += part.rows
         return [replace(self, parts=tuple(run)) for run in runs]
 
-    def kept_open(self) -> "Table":
+    def kept_open(self) -> Table:
         """For one task that reads many windows: the latest few files stay open, as parsing a footer is slow."""
         return replace(self, opener=lru_cache(_OPEN_FILES)(self.open))
 
-    def open(self, file: str) -> "TableFile":
+    def open(self, file: str) -> TableFile:
         return self.opener(file) if self.opener else TableFile(self.root / self.layout.name / file, self.layout)
 
-    def row_groups(self, window: Window = EVERYTHING) -> Iterator[tuple["TableFile", int]]:
+    def row_groups(self, window: Window = EVERYTHING) -> Iterator[tuple[TableFile, int]]:
         for part in self.within(window).parts:
             file = self.open(part.file)
             yield from ((file, index) for index, group in enumerate(file.groups) if group.touches(window))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from traceprism.store.model import Window
+from traceprism.model.window import Window
 from traceprism.store.tables import Part
 
 _TIME, _THREAD = 0, 1

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.arrays import Columns, factorize, length, thread_order
-from traceprism.jit import rare_kernel
-from traceprism.store.model import CallKind, EventType, Role
+from traceprism.model.operations import CallKind
+from traceprism.model.vocabulary import EventType, Role
 from traceprism.store.stream import Records, Stream
+from traceprism.support.arrays import Columns, factorize, length, thread_order
+from traceprism.support.jit import rare_kernel
 
 # A step is a row of these. What the last five hold depends on its action.
 LANE, TIME, ACTION, WHAT, VALUE, TAG, MESSAGE, LINE = range(8)
@@ -147,7 +148,7 @@ class Timeline:
         entries = np.flatnonzero(steps[:, ACTION] == ENTER)
         types, values = steps[entries, VALUE], steps[entries, WHAT]
         codes, first = factorize(factorize(values)[0].astype(np.int64) << 34 | types)
-        callees = list(map(self._callee, types[first].tolist(), values[first].tolist()))
+        callees = list(map(self._callee, types[first].tolist(), values[first].tolist(), strict=True))
         steps[entries, WHAT] = np.array(callees, np.int64)[codes]
         codes, first = factorize(callers := steps[entries, LINE])
         steps[entries, LINE] = np.array(list(map(self._line, callers[first].tolist())), np.int64)[codes]

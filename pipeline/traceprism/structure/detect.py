@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.delayed import Delayed
 
-from traceprism.arrays import Columns, concat, length, take
-from traceprism.bursts.activity import Activity
+from traceprism.model.operations import PERTURBING_KINDS, kind_mask
+from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
 from traceprism.settings.model import StructureSettings
 from traceprism.signals.binning import Grid, signal_graph
-from traceprism.store.model import PERTURBING_KINDS, Window, kind_mask
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.store.tables import Table
 from traceprism.structure.joining import join_trees
@@ -20,6 +20,7 @@ from traceprism.structure.sequence import ProgramClock, Sequence
 from traceprism.structure.spectral import signal_loops
 from traceprism.structure.thread_loops import loops_of
 from traceprism.structure.tree import build_tree
+from traceprism.support.arrays import Columns, concat, length, take
 
 MIN_SHARE = 0.003  # of the run time: shorter loops are not reported
 WINDOW_TOKENS = 1 << 20  # of one thread in one task

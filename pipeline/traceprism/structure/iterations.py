@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.arrays import Columns, concat
-from traceprism.store.model import EVERYTHING, Window
+from traceprism.model.window import EVERYTHING, Window
 from traceprism.structure.perturbation import CAUSES
+from traceprism.support.arrays import Columns, concat
 
 FILE = "iterations.parquet"
 _GROUP_ROWS = 1 << 16

@@ -6,7 +6,7 @@ loop, neighbouring segments are alike. A *link* is the comparison of a segment w
 
 import numpy as np
 
-from traceprism.jit import kernel, tight_kernel
+from traceprism.support.jit import kernel, tight_kernel
 
 U = np.uint64
 REGULAR = 1.5  # durations within this ratio are regular

@@ -34,8 +34,8 @@ class Loop:
     regular: bool = True  # most iterations take about as long as the one before
     needs_child: bool = False  # its content varies too: it is a loop only if a regular one is nested in it
     own_call: bool = False  # one call site marks it
-    children: tuple["Loop", ...] = ()
-    passed_over: tuple["Loop", ...] = ()  # cycles around it that add too little to be a level; the finest first
+    children: tuple[Loop, ...] = ()
+    passed_over: tuple[Loop, ...] = ()  # cycles around it that add too little to be a level; the finest first
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -71,7 +71,7 @@ class Loop:
         """The usual number of calls in an iteration."""
         return int(np.median(self.tokens))
 
-    def take(self, rows: np.ndarray | slice) -> "Loop":
+    def take(self, rows: np.ndarray | slice) -> Loop:
         return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
 
     def iteration_at(self, times: np.ndarray) -> np.ndarray:
@@ -79,13 +79,13 @@ class Loop:
         index = np.searchsorted(self.begin, times, side="right") - 1
         return np.where((index >= 0) & (times < self.end[index]), index, -1)
 
-    def inside(self, other: "Loop") -> np.ndarray:
+    def inside(self, other: Loop) -> np.ndarray:
         """Which iterations have their middle in one of `other`'s."""
         if self.end[-1] <= other.begin[0] or other.end[-1] <= self.begin[0]:
             return np.zeros(len(self), bool)
         return other.iteration_at(self.middle) >= 0
 
-    def retimed(self, clock: Callable[[np.ndarray], np.ndarray]) -> "Loop":
+    def retimed(self, clock: Callable[[np.ndarray], np.ndarray]) -> Loop:
         """On another clock. A pause at a boundary falls in the earlier iteration; one at the very end, outside."""
         return replace(
             self,
@@ -95,11 +95,11 @@ class Loop:
             passed_over=tuple(outer.retimed(clock) for outer in self.passed_over),
         )
 
-    def closed_up(self) -> "Loop":
+    def closed_up(self) -> Loop:
         """With no time between iterations."""
         return replace(self, end=np.r_[self.begin[1:], self.end[-1]])
 
-    def with_edges(self, begin: np.ndarray, end: np.ndarray) -> "Loop":
+    def with_edges(self, begin: np.ndarray, end: np.ndarray) -> Loop:
         """Other iterations, each described as the nearest present one is."""
         nearest = np.searchsorted(self.begin, (begin + end) // 2).clip(1, len(self)) - 1
         return replace(self.take(nearest), begin=begin, end=end)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, take
-from traceprism.errors import InputError
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.store import EVENTS, Store, scan_events
 from traceprism.store.tables import Table
 from traceprism.structure.loops import Evidence, Loop
+from traceprism.support.arrays import Columns, concat, take
+from traceprism.support.errors import InputError
 
 
 def marked_loop(store: Store, event_type: int) -> Loop:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.arrays import factorize
 from traceprism.structure import kernels
 from traceprism.structure.loops import Evidence
 from traceprism.structure.sequence import Sequence
+from traceprism.support.arrays import factorize
 
 _CONTEXTS = (2, 4, 8, 16, 64)
 _SEARCH_BITS = 5

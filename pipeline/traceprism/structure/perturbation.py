@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from traceprism.arrays import Columns
+from traceprism.support.arrays import Columns
 
 CAUSES = ("flush", "untraced", "io", "noise")
 MIN_DRIFT = 0.1

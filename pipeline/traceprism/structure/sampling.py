@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns
 from traceprism.signals.spectra import power_spectrum
+from traceprism.support.arrays import Columns
 
 TARGET_ERROR, Z = 0.01, 1.96
 MAX_SHARE = 0.2

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from traceprism.arrays import factorize
 from traceprism.structure import kernels
+from traceprism.support.arrays import factorize
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Sequence:
     ready: np.ndarray  # when the computation that leads to it begins; one more item ends the last call
 
     @classmethod
-    def of_calls(cls, site: np.ndarray, begin: np.ndarray, end: np.ndarray, start_ns: int) -> "Sequence":
+    def of_calls(cls, site: np.ndarray, begin: np.ndarray, end: np.ndarray, start_ns: int) -> Sequence:
         """From calls sorted by begin. The first call inside another is led to from that one's entry."""
         previous_end = np.r_[min(start_ns, begin[0]), end]
         nested = np.flatnonzero(end[:-1] > begin[1:])
@@ -24,7 +24,7 @@ class Sequence:
         return cls(factorize(site)[0], begin, previous_end)
 
     @classmethod
-    def of_bursts(cls, begin: np.ndarray, end: np.ndarray) -> "Sequence":
+    def of_bursts(cls, begin: np.ndarray, end: np.ndarray) -> Sequence:
         return cls(np.zeros(len(begin), np.int32), end, np.r_[begin, end[-1]])
 
     def __len__(self) -> int:
@@ -72,7 +72,7 @@ class ProgramClock:
     lost: np.ndarray  # up to the end of each
 
     @classmethod
-    def without(cls, begin: np.ndarray, end: np.ndarray) -> "ProgramClock":
+    def without(cls, begin: np.ndarray, end: np.ndarray) -> ProgramClock:
         end = np.maximum.accumulate(np.r_[0, end])
         begin = np.r_[0, np.maximum(begin, end[:-1])]
         return cls(begin, end, (end - begin).cumsum())

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.arrays import Columns, concat, length
-from traceprism.bursts.activity import Activity
 from traceprism.efficiency.factors import Usage
 from traceprism.efficiency.measure import Measured, measure_in_batches
+from traceprism.model.operations import MPI_KINDS
+from traceprism.model.window import Window
 from traceprism.runtime.graph import compute, task
 from traceprism.settings.model import StructureSettings
 from traceprism.signals.binning import Grid, signal_graph
-from traceprism.store.model import MPI_KINDS, Window
+from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.structure import iterations, sampling
 from traceprism.structure.detect import detect_loops
 from traceprism.structure.loops import Evidence, Loop
 from traceprism.structure.perturbation import CAUSES, drift, perturbations
 from traceprism.structure.spectral import MIN_CORRELATION, correlation_at
+from traceprism.support.arrays import Columns, concat, length
 
 _EXCERPT_ITERATIONS, _BINS_PER_ITERATION = 16, 256  # where a loop's signals are looked at closely
 _OUTPUT_SHARE = 0.2  # of a stretch's length spent in I/O, over all threads, that makes it an output phase

@@ -10,7 +10,7 @@ from traceprism.studies.runs import Run, ratio
 from traceprism.studies.scope import region_of
 from traceprism.studies.speedup import finest_factors
 from traceprism.summary import Json
-from traceprism.units import format_duration
+from traceprism.support.units import format_duration
 
 _UNCHANGED = 0.01  # of the time compared
 _NOTABLE = 0.03  # of a part's own time

@@ -13,6 +13,8 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import nnls
+lazy from scipy.special import log_ndtr
 
 from traceprism.studies.shapes import Shapes
 
@@ -70,8 +72,6 @@ def reach(sizes: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def plain_amdahl(sizes: np.ndarray, speedups: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The baseline: a serial and a parallel time, neither negative, fitted to the run times by least squares."""
-    from scipy.optimize import nnls
-
     serial, parallel = nnls(np.c_[np.ones(len(sizes)), sizes.min() / sizes], 1 / speedups)[0]
     return 1 / (serial + parallel * sizes.min() / targets)
 
@@ -87,8 +87,6 @@ def _fit(
 
     Arrays are (levels of noise, shapes). a has a flat prior and b a normal one, so both integrate out exactly.
     """
-    from scipy.special import log_ndtr
-
     weights = 1 / ((_NOISE * scale) ** 2 + (_MISFIT * (cost - floor)) ** 2)
     whole = weights.sum(axis=1, keepdims=True)
     mean, centre = weights @ cost[:, None] / whole, weights @ shapes.at_runs.T / whole

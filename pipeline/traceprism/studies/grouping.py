@@ -6,8 +6,11 @@ varies as loud as a real difference. Rates enter as logarithms and shares of the
 """
 
 import numpy as np
+lazy from scipy.spatial.distance import pdist
+lazy from sklearn.cluster import KMeans
+lazy from sklearn.metrics import silhouette_score
 
-from traceprism.store.model import IO_KINDS, MPI_KINDS, CallKind
+from traceprism.model.operations import IO_KINDS, MPI_KINDS, CallKind
 from traceprism.studies.runs import Run, ratio
 from traceprism.summary import Json
 
@@ -70,10 +73,6 @@ def select_by_pca(table: np.ndarray) -> tuple[list[int], np.ndarray, np.ndarray]
 
 def best_partition(points: np.ndarray) -> tuple[np.ndarray, dict[int, float]]:
     """Each row's group, and the mean silhouette of each number of groups that are far enough apart to matter."""
-    from scipy.spatial.distance import pdist
-    from sklearn.cluster import KMeans
-    from sklearn.metrics import silhouette_score
-
     order = np.lexsort(points.T) if points.shape[1] else np.arange(len(points))  # the order given must not matter
     distinct = len(np.unique(points.round(6), axis=0)) if points.shape[1] else 1
     best, scores = np.zeros(len(points), int), dict[int, float]()

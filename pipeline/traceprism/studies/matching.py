@@ -12,8 +12,9 @@ from functools import cached_property
 from statistics import fmean
 
 import numpy as np
+lazy from scipy.optimize import linear_sum_assignment
 
-from traceprism.bursts.index import Site
+from traceprism.spans.index import Site
 from traceprism.studies.runs import Run, ratio
 from traceprism.studies.within import calls_per_iteration
 from traceprism.summary import Json
@@ -145,8 +146,6 @@ def _absorb(track: Track, other: Track) -> None:
 
 
 def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits: bool) -> list[tuple[int, int]]:
-    from scipy.optimize import linear_sum_assignment
-
     if not (old and new):
         return []
     moved = np.outer(_gone(old, new), _gone(new, old))

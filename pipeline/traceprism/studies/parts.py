@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.store.model import MPI_KINDS, PERTURBING_KINDS, CallKind
+from traceprism.model.operations import MPI_KINDS, PERTURBING_KINDS, CallKind
 from traceprism.studies.matching import Track, match_clusters
 from traceprism.studies.runs import Run
 from traceprism.studies.within import loop_totals

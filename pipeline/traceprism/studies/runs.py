@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from traceprism.bursts.activity import Activity
+from traceprism.spans.activity import Activity
 from traceprism.summary import Json, main_loop
 
 

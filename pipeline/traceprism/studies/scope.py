@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from traceprism.errors import InputError
 from traceprism.studies.matching import Track, match_loops
 from traceprism.studies.parts import lacks_detail
 from traceprism.studies.runs import Run, work_of
 from traceprism.studies.within import calls_per_iteration
 from traceprism.summary import Json
+from traceprism.support.errors import InputError
 
 SCOPES, KINDS = ("auto", "run", "loop"), ("auto", "strong", "weak")
 _WEAK_FROM, _CLEARLY_STRONG, _CLEARLY_WEAK = 0.8, 0.3, 0.25  # exponents of work against threads

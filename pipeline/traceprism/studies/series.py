@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.errors import InputError
 from traceprism.studies.anomalies import Anomaly, find_anomalies, typical_of
 from traceprism.studies.names import factor_name
 from traceprism.studies.parts import split_time
@@ -14,6 +13,7 @@ from traceprism.studies.runs import Run, work_of
 from traceprism.studies.scope import choose_kind, choose_scope, overview
 from traceprism.studies.speedup import finest_factors, scalability, worst_factor
 from traceprism.summary import Json
+from traceprism.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Shapes:
     at_targets: np.ndarray
 
     @classmethod
-    def over(cls, sizes: np.ndarray, targets: np.ndarray) -> "Shapes":
+    def over(cls, sizes: np.ndarray, targets: np.ndarray) -> Shapes:
         rows = [
             (name, weight / len(curves), name in ("pipeline", "step"), _unit(curve))
             for name, weight, curves in _families(np.r_[sizes.min(), sizes.max(), sizes, targets].astype(float))

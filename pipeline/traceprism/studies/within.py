@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from traceprism.arrays import factorize
-from traceprism.bursts.activity import Activity
-from traceprism.bursts.index import Site
 from traceprism.clustering.labels import NOISE, label_table
+from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree
-from traceprism.store.model import Window
+from traceprism.spans.activity import Activity
+from traceprism.spans.index import Site
 from traceprism.store.tables import Table
 from traceprism.structure.iterations import read_iterations
 from traceprism.studies.runs import Run
 from traceprism.summary import Json
+from traceprism.support.arrays import factorize
 
 _TASK_ROWS = 1 << 20
 _SAMPLED_ITERATIONS = 3

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.paraver import extrae
-from traceprism.paraver.pcf import event_type_block, states_block
-from traceprism.store.model import RUNNING
+from traceprism.formats.paraver import extrae
+from traceprism.formats.paraver.pcf import event_type_block, states_block
+from traceprism.model.vocabulary import RUNNING
 from traceprism.store.stream import Records
 from traceprism.synth.program import ALLREDUCE, FINALIZE, INIT, RECV, SEND, SENDRECV, Program, Step, Timing, loop_body
 

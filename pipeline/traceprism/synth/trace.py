@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.paraver import extrae
-from traceprism.paraver.formatter import format_records
-from traceprism.paraver.header import Header, new_header
-from traceprism.paraver.output import SIGNATURE, companion_path, thread_row, write_trace
-from traceprism.paraver.pcf import parse_pcf
+from traceprism.formats.paraver import extrae
+from traceprism.formats.paraver.formatter import format_records
+from traceprism.formats.paraver.header import Header, new_header
+from traceprism.formats.paraver.output import SIGNATURE, companion_path, thread_row, write_trace
+from traceprism.formats.paraver.pcf import parse_pcf
+from traceprism.model.window import Window
 from traceprism.runtime.graph import stream_map
 from traceprism.runtime.workspace import require_space
-from traceprism.store.model import Window
 from traceprism.store.stream import Reader, Records, Stream
 from traceprism.synth.program import FINALIZE, INIT, Program, Step, Timing, loop_body, simulate
 from traceprism.synth.records import STATES, program_pcf, step_records
+lazy from traceprism.formats.otf2.naming import paraver_names
+lazy from traceprism.formats.otf2.writer import write_archive
 
 _CHUNK_BURSTS = 1 << 16
 _RANKS_PER_NODE = 64
@@ -59,9 +61,6 @@ def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
 
 
 def _write_otf2(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:
-    from traceprism.otf2.naming import paraver_names
-    from traceprism.otf2.writer import write_archive
-
     labels, windows = parse_pcf(program_pcf(program)), [Window(*edges) for edges in pairwise(starts)]
     unused = [*extrae.MPI_CALLS] * (not program.calls) + [extrae.INSTRUCTIONS, extrae.CYCLES] * (not program.counters)
     events = extrae.describe_events({own: 0 for own in labels.types if own not in unused}, labels)

@@ -1,0 +1,1 @@
+"""Trace formats. Each folder reads or writes one, and none imports another."""

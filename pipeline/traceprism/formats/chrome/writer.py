@@ -1,0 +1,116 @@
+"""A run or a cut in Chrome's trace event format, which Perfetto opens. A process is a rank."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from traceprism.model.operations import CallKind
+from traceprism.model.vocabulary import Role
+from traceprism.store import timeline as t
+from traceprism.store.stream import Stream
+from traceprism.support.atomic import write_whole
+from traceprism.support.errors import InputError
+
+_SIGNATURE = b'{"otherData": {"creator": "traceprism"'
+_TEXT = pa.large_string()
+
+
+def write_chrome(stream: Stream, path: Path | None) -> int:
+    """Returns the size. With no path, nothing is written."""
+    if path is None:
+        return sum(map(len, _pieces(stream)))
+    if path.exists() and not _is_ours(path):
+        raise InputError(f"{path}: exists and was not written by traceprism; choose another name")
+    return write_whole(path, _pieces(stream))
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_SIGNATURE)) in (_SIGNATURE, b"")
+    except OSError:
+        return False
+
+
+def _pieces(stream: Stream) -> Iterator[bytes | memoryview]:
+    about = {"creator": "traceprism", "origin_ns": str(stream.origin_ns)}
+    about |= {"partial": f"salvaged from {stream.salvaged}"} if stream.salvaged else {}
+    yield json.dumps({"otherData": about, "displayTimeUnit": "ns"})[:-1].encode() + b', "traceEvents": [\n'
+    timeline = t.Timeline(stream, mark_lanes=True)
+    rank = np.tile(stream.threads["rank"], 1 + len(stream.marks))
+    shown = np.zeros(len(rank), bool)
+    for steps in timeline.steps():
+        steps = steps[np.isin(steps[:, t.ACTION], (t.ENTER, t.LEAVE, t.READING, t.SEND, t.RECEIVE))]
+        shown[steps[steps[:, t.ACTION] != t.READING, t.LANE]] = True
+        if len(lines := _lines(steps, timeline, rank)):
+            yield memoryview(lines.buffers()[2])[: np.frombuffer(lines.buffers()[1], np.int64)[len(lines)]]
+    yield ",\n".join(map(json.dumps, _names(stream, np.flatnonzero(shown)))).encode() + b"\n]}\n"
+
+
+def _lines(steps: np.ndarray, timeline: t.Timeline, rank: np.ndarray) -> pa.Array:
+    """Calls are slices, messages are flows, and metrics are counters."""
+    metrics = np.array([event.role == Role.METRIC for event in timeline.types] or [False])
+    floating = np.array([event.floating for event in timeline.types] or [False])
+    which = np.where(steps[:, t.ACTION] == t.READING, steps[:, t.WHAT], 0)
+    real = np.where(floating[which], steps[:, t.VALUE].copy().view(np.float64), steps[:, t.VALUE])
+    kept = (steps[:, t.ACTION] != t.READING) | (metrics[which] & np.isfinite(real))
+    steps, real = steps[kept], real[kept]
+
+    callees = [(own.name, CallKind(own.kind).name.lower() if own.kind else "analysis") for own in timeline.callees]
+    entries = pa.array([f'"ph":"B","name":{json.dumps(name)},"cat":"{kind}"' for name, kind in callees], _TEXT)
+    names = pa.array([json.dumps(own.label + f" [{own.unit}]" * bool(own.unit)) for own in timeline.types], _TEXT)
+    rows = {
+        action: np.flatnonzero(steps[:, t.ACTION] == action)
+        for action in (t.ENTER, t.LEAVE, t.READING, t.SEND, t.RECEIVE)
+    }
+    flow = '"name":"message","cat":"message","id":'
+    counter = '"ph":"C","name":', names.take(steps[rows[t.READING], t.WHAT]), ',"id":', steps[rows[t.READING], t.LANE]
+    particulars = [
+        entries.take(steps[rows[t.ENTER], t.WHAT]),
+        pa.repeat(pa.scalar('"ph":"E"', _TEXT), len(rows[t.LEAVE])),
+        _join(*counter, ',"args":{"value":', real[rows[t.READING]], "}"),
+        _join(
+            '"ph":"s",' + flow, steps[rows[t.SEND], t.MESSAGE], ',"args":{"bytes":', steps[rows[t.SEND], t.VALUE], "}"
+        ),
+        _join('"ph":"f","bp":"e",' + flow, steps[rows[t.RECEIVE], t.MESSAGE]),
+    ]
+    in_order = pa.concat_arrays(particulars).take(np.argsort(np.concatenate(list(rows.values())), kind="stable"))
+    microseconds, rest = np.divmod(steps[:, t.TIME], 1000)
+    time = microseconds, ".", pc.ascii_lpad(pa.array(rest).cast(_TEXT), 3, "0")
+    lane = steps[:, t.LANE]
+    return _join(
+        '{"pid":', rank[lane] + 1, ',"tid":', _track(lane, timeline.threads), ',"ts":', *time, ",", in_order, "},\n"
+    )
+
+
+def _join(*parts: str | np.ndarray | pa.Array) -> pa.Array:
+    texts = (pa.scalar(own, _TEXT) if isinstance(own, str) else pa.array(own).cast(_TEXT) for own in (*parts, ""))
+    return pc.binary_join_element_wise(*texts)
+
+
+def _track(lane: np.ndarray, threads: int) -> np.ndarray:
+    """Perfetto takes 0 for the idle task, and a thread numbered as a process for its main one."""
+    return lane + 10 ** len(str(threads))
+
+
+def _names(stream: Stream, lanes: np.ndarray) -> Iterator[dict]:
+    rank = stream.threads["rank"]
+    mark, thread = np.divmod(lanes, len(rank))
+    own, partial = thread - np.searchsorted(rank, rank[thread]), " (partial trace)" * bool(stream.salvaged)
+    for number in np.union1d(rank[thread], rank[:1]).tolist():
+        yield {"ph": "M", "pid": number + 1, "name": "process_name", "args": {"name": f"Rank {number}{partial}"}}
+    labels = ["", *(f": {one.label}" for one in stream.marks)]
+    for process, track, index, label in np.column_stack(
+        [rank[thread] + 1, _track(lanes, len(rank)), own, mark]
+    ).tolist():
+        yield {
+            "ph": "M",
+            "pid": process,
+            "tid": track,
+            "name": "thread_name",
+            "args": {"name": f"Thread {index}{labels[label]}"},
+        }

@@ -1,0 +1,60 @@
+"""What the members of OTF2's metrics are in the store: counters, which bursts add up, or metrics."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from traceprism.formats.otf2.records import DOUBLE, SINCE_LAST, SINCE_START
+from traceprism.formats.paraver import extrae
+from traceprism.formats.paraver.pcf import Labels
+from traceprism.model.vocabulary import EventType, Role
+
+FIRST_COUNTER, FIRST_METRIC = 42001000, 95000000
+_SENSOR = re.compile(r"energy|power|rapl|joule|watt|temp|volt", re.IGNORECASE)
+_PREFIXES = {-9: "n", -6: "u", -3: "m", 3: "k", 6: "M", 9: "G"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One quantity of a metric."""
+
+    name: str
+    mode: int
+    value_type: int
+    decimal: bool
+    exponent: int
+    unit: str
+    synchronous: bool  # read at the regions' entries and exits
+
+    @property
+    def is_counter(self) -> bool:
+        """Modes mislead: tracers declare gauges as accumulated too."""
+        counts = self.synchronous and self.mode in (SINCE_START, SINCE_LAST) and self.value_type != DOUBLE
+        return counts and not _SENSOR.search(f"{self.name} {self.unit}") and not self.unit.endswith(("J", "W"))
+
+    @property
+    def scaled_unit(self) -> str | None:
+        if self.unit in ("", "#"):
+            return None
+        if self.decimal and self.exponent in _PREFIXES and len(self.unit) <= 2:
+            return _PREFIXES[self.exponent] + self.unit
+        return f"{'1e' if self.decimal else '2^'}{self.exponent} {self.unit}" if self.exponent else self.unit
+
+
+def member_types(members: Sequence[Member]) -> list[EventType]:
+    """The event type of each member. Counters of one name are one type."""
+    names = list(dict.fromkeys(member.name for member in members if member.is_counter))[: extrae.MAX_COUNTERS]
+    usual = {"PAPI_TOT_INS": extrae.INSTRUCTIONS, "PAPI_TOT_CYC": extrae.CYCLES}
+    types = {name: usual.get(name, FIRST_COUNTER + at) for at, name in enumerate(names)}
+    labels = Labels(types={event_type: name for name, event_type in types.items()})
+    counters = {event.type: event for event in extrae.describe_events(dict.fromkeys(labels.types, 0), labels)}
+    metrics: dict[tuple, EventType] = {}
+    found = []
+    for member in members:
+        if member.is_counter and member.name in types and counters[types[member.name]].column:
+            found.append(counters[types[member.name]])
+        else:
+            unit, floating = member.scaled_unit, member.value_type == DOUBLE
+            metric = EventType(FIRST_METRIC + len(metrics), member.name, 0, Role.METRIC, unit=unit, floating=floating)
+            found.append(metrics.setdefault((member.name, unit, floating), metric))
+    return found

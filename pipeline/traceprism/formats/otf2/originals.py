@@ -1,0 +1,44 @@
+"""What the store keeps of an archive beside its records."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traceprism.formats.otf2.archive import Archive
+from traceprism.formats.otf2.definitions import ALONE, Definitions, read_definitions
+from traceprism.store.store import Store
+from traceprism.store.tables import Layout
+from traceprism.support.atomic import write_json
+
+# Row = thread. Before alignment, a time t was (t - offset_ns - origin_ns) / (1 + drift) + origin_ns.
+LOCATIONS = Layout(
+    "locations", {"location": "i8", "type": "i4", "events": "i8", "offset_ns": "i8", "drift": "f8"}, thread=None
+)
+_FOLDER = "otf2"
+
+
+def keep_originals(archive: Archive, root: Path, facts: dict[str, Any]) -> None:
+    (root / _FOLDER).mkdir(exist_ok=True)
+    shutil.copyfile(archive.definitions, root / _FOLDER / "global.def")
+    write_json(root / _FOLDER / "archive.json", {"definition_chunk": archive.definition_chunk, **facts})
+
+
+def stored_facts(store: Store) -> dict[str, Any]:
+    return json.loads((store.path / _FOLDER / "archive.json").read_text())
+
+
+def stored_definitions(store: Store) -> Definitions:
+    return read_definitions(store.path / _FOLDER / "global.def", stored_facts(store)["definition_chunk"])
+
+
+def communicators(definitions: Definitions) -> dict[int, np.ndarray]:
+    """The ranks in each communicator, by its number in the store. MPI_COMM_SELF is left out."""
+    lookup, found = definitions.lookup, {}
+    for number, (start, size, other, other_size) in enumerate(lookup.comms.tolist(), 1):
+        if start != ALONE:
+            members = lookup.comm_ranks[start : start + size]
+            found[number] = np.r_[members, lookup.comm_ranks[other : other + other_size]] if other_size else members
+    return found

@@ -1,0 +1,139 @@
+"""What OTF2's regions are in the store, which uses Extrae's numbers for event types and states."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from traceprism.formats.otf2.records import OPERATIONS, Paradigm, RegionRole
+from traceprism.formats.paraver import extrae
+from traceprism.formats.paraver.extrae import FORK_JOIN, IN_IO, IN_OTHER, SYNCHRONISING, UNTRACED
+from traceprism.model.operations import CallKind
+from traceprism.model.vocabulary import RUNNING, EventType, Role
+
+RUNTIME, ROOT, CALLER = 52000000, 50100005, extrae.CALLER_LINE + 1
+FIRST_LINE = 1 << 30  # of CALLER's values; lower ones are functions
+STANDING_IN = {FORK_JOIN: CallKind.THREADING, UNTRACED: CallKind.UNTRACED}  # states that have no event
+FLUSH_REGION, OFF_REGION = "TRACE BUFFER FLUSH", "MEASUREMENT OFF"
+
+EVENT_TYPES = {
+    event.type: event
+    for event in (
+        EventType(extrae.MPI_P2P, "MPI Point-to-point", 0, Role.CALL, CallKind.MPI_P2P),
+        EventType(extrae.MPI_COLLECTIVE, "MPI Collective Comm", 0, Role.CALL, CallKind.MPI_COLLECTIVE),
+        EventType(extrae.MPI_OTHER, "MPI Other", 0, Role.CALL, CallKind.MPI_OTHER),
+        EventType(extrae.MPI_IO, "MPI I/O", 0, Role.CALL, CallKind.MPI_IO),
+        EventType(extrae.FLUSH, "Flushing Traces", 0, Role.NESTED_CALL, CallKind.FLUSH),
+        EventType(extrae.IO_CALL, "I/O call", 0, Role.NESTED_CALL, CallKind.IO),
+        EventType(extrae.USER_FUNCTION, "User function", 0, Role.NESTED_CALL, CallKind.FUNCTION),
+        EventType(extrae.OPENMP_BARRIER, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(extrae.PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(RUNTIME, "Runtime", 0, Role.NESTED_CALL, CallKind.OTHER),
+        EventType(extrae.HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(extrae.KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(extrae.COMMUNICATOR, "Communicator in MPI Global OP", 0, Role.COMMUNICATOR),
+        EventType(extrae.SENT, "Send Size in MPI Global OP", 0),
+        EventType(extrae.RECEIVED, "Recv Size in MPI Global OP", 0),
+        EventType(ROOT, "Root in MPI Global OP, counted from 1", 0),
+        EventType(extrae.IO_SIZE, "I/O size", 0, Role.IO_BYTES),
+        EventType(CALLER, "Caller", 0, Role.CALLER_LINE),
+    )
+}
+
+_COLLECTIVES = "|".join(OPERATIONS).lower()
+_MPI_CALLS = {  # by the name after MPI_: event type and state
+    "barrier": (extrae.MPI_COLLECTIVE, SYNCHRONISING),
+    f"i?(neighbor_)?({_COLLECTIVES})": (extrae.MPI_COLLECTIVE, extrae.IN_COLLECTIVE),
+    "m?recv": (extrae.MPI_P2P, extrae.IN_RECEIVE),
+    "[bsr]?send": (extrae.MPI_P2P, extrae.IN_SEND),
+    "test(all|any|some)?|i?m?probe": (extrae.MPI_P2P, extrae.IN_TEST),
+    "wait(all|any|some)?": (extrae.MPI_P2P, extrae.IN_WAIT),
+    "i[bsr]?send|start(all)?": (extrae.MPI_P2P, extrae.IN_ISEND),
+    "im?recv": (extrae.MPI_P2P, extrae.IN_IRECV),
+    "i?sendrecv(_replace)?": (extrae.MPI_P2P, extrae.IN_SENDRECV),
+    r"file_\w+": (extrae.MPI_IO, IN_IO),
+    r"\w+": (extrae.MPI_OTHER, IN_OTHER),
+}
+_MPI_NAME = re.compile(r"p?mpi_([a-z]\w*?)(_f08|_f)?_*(\(\))?\s*", re.IGNORECASE | re.ASCII)
+_ACCELERATORS = (Paradigm.CUDA, Paradigm.HIP, Paradigm.OPENCL, Paradigm.OPENACC, Paradigm.OPENMP_TARGET)
+_WAITS = (
+    *(RegionRole.WRAPPER, RegionRole.CRITICAL, RegionRole.BARRIER, RegionRole.IMPLICIT_BARRIER, RegionRole.FLUSH),
+    *(RegionRole.ORDERED, RegionRole.TASK_CREATE, RegionRole.TASK_WAIT, RegionRole.THREAD_CREATE),
+    RegionRole.THREAD_WAIT,
+)
+_OVERHEAD = Paradigm.MEASUREMENT, RegionRole.WRAPPER
+# For tracers that give every region the same paradigm.
+_OPENMP_WAIT = re.compile(r"(!\$omp|openmp|g?omp)[ _].*(barrier|taskwait|set_(nest_)?lock|acquire)", re.IGNORECASE)
+_PTHREAD_WAIT = re.compile(r"pthread_(join|\w+_(\w*lock|\w*wait))$|sem_wait$")
+_IO_CALL = re.compile(r"(f?(open|close|read|write|sync)|p(read|write)|(read|write)v|fflush)(64)?")
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    paradigm: int = Paradigm.USER
+    role: int = RegionRole.FUNCTION
+    file: str = ""
+    line: int = 0
+
+    @property
+    def described(self) -> str:
+        place = self.file.rpartition("/")[2] + f":{self.line}" * (self.line > 0)
+        return f"{self.name} ({place})" if self.file else self.name
+
+
+@dataclass(frozen=True)
+class Callee:
+    """All regions of one name and kind: some tracers define a function once per rank."""
+
+    region: Region
+    type: int  # of the event that enters it, or 0 for none
+    value: int
+    state: int
+
+
+def find_callees(regions: Sequence[Region]) -> tuple[list[Callee], list[int]]:
+    """The callees, and which of them each region is."""
+    by_name = not any(region.paradigm == Paradigm.MPI for region in regions)
+    usual = {name: value for calls in extrae.MPI_CALLS.values() for value, name in calls.items()}
+    meanings = {region: _meaning(region, by_name) for region in set(regions)}
+    distinct = {(meanings[own][0].name, *meanings[own][1:]): meanings[own] for own in reversed(regions)}
+    place = {key: at for at, key in enumerate(sorted(distinct))}
+    callees = []
+    for key, at in place.items():
+        region, event_type, state = distinct[key]
+        value = 1 if event_type == extrae.FLUSH else 1000 + at
+        callees.append(
+            Callee(region, event_type, usual.get(region.name, value) if is_mpi(event_type) else value, state)
+        )
+    return callees, [place[meanings[own][0].name, *meanings[own][1:]] for own in regions]
+
+
+def is_mpi(event_type: int) -> bool:
+    return extrae.MPI_P2P <= event_type <= extrae.MPI_IO
+
+
+def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
+    """The region under its usual name, its event type and its state."""
+    name, paradigm, role = region.name, region.paradigm, region.role
+    by_name &= paradigm <= Paradigm.USER
+    if (call := _MPI_NAME.fullmatch(name)) and (by_name or paradigm == Paradigm.MPI):
+        found = next(own for pattern, own in _MPI_CALLS.items() if re.fullmatch(f"({pattern})(_c)?", call[1].lower()))
+        return replace(region, name=f"MPI_{call[1].capitalize()}", paradigm=Paradigm.MPI), *found
+    if role == RegionRole.ARTIFICIAL and name in (FLUSH_REGION, OFF_REGION):
+        return (region, extrae.FLUSH, IN_IO) if name == FLUSH_REGION else (region, 0, UNTRACED)
+    if role == RegionRole.ARTIFICIAL and paradigm in (Paradigm.OPENMP, Paradigm.MPI):
+        if paradigm == Paradigm.OPENMP or name != "PARALLEL":  # which early Score-P put around the whole run
+            return (region, 0, FORK_JOIN) if paradigm == Paradigm.OPENMP else (region, extrae.MPI_OTHER, IN_OTHER)
+    elif paradigm == Paradigm.MPI:
+        return region, extrae.MPI_COLLECTIVE if role == RegionRole.COLLECTIVE else extrae.MPI_P2P, IN_OTHER
+    if role in (RegionRole.FILE_IO, RegionRole.FILE_METADATA) or (by_name and _IO_CALL.fullmatch(name)):
+        return replace(region, role=RegionRole.FILE_IO), extrae.IO_CALL, IN_IO
+    if (paradigm == Paradigm.OPENMP and role in _WAITS) or (paradigm <= Paradigm.USER and _OPENMP_WAIT.match(name)):
+        return region, extrae.OPENMP_BARRIER, SYNCHRONISING
+    if (paradigm == Paradigm.PTHREAD and role in _WAITS) or _PTHREAD_WAIT.match(name):
+        return region, extrae.PTHREAD, SYNCHRONISING
+    if paradigm in _ACCELERATORS:
+        return region, extrae.HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
+    if paradigm in (Paradigm.GASPI, Paradigm.UPC, Paradigm.SHMEM) or (paradigm, role) == _OVERHEAD:
+        return region, RUNTIME, IN_OTHER
+    return region, extrae.USER_FUNCTION, RUNNING

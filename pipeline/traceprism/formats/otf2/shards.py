@@ -1,0 +1,123 @@
+"""The second pass over the events: some locations advance together, so each row group covers a short time."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from traceprism.formats.otf2 import records
+from traceprism.formats.otf2.archive import Archive
+from traceprism.formats.otf2.block import FAULTS, THREAD, Block, Memory, new_block
+from traceprism.formats.otf2.definitions import Definitions
+from traceprism.formats.otf2.interpreter import MAX_DEPTH, interpret
+from traceprism.formats.otf2.locations import Locations
+from traceprism.formats.otf2.matching import Spill
+from traceprism.formats.otf2.messages import REQUEST
+from traceprism.formats.otf2.planning import Plan
+from traceprism.formats.paraver.extrae import IDLE
+from traceprism.formats.paraver.parser import Census
+from traceprism.model.vocabulary import RUNNING
+from traceprism.store.store import EVENTS, PAIRS, STATES, RecordWriter
+from traceprism.store.tables import Layout, TableWriter
+from traceprism.support.arrays import offsets
+from traceprism.support.atomic import write_json
+
+BLOCK_ROWS = 1 << 19  # most type-value pairs in a row group
+# Row for row beside EVENTS: the time as otf2-print shows it. Null for the events that stand for a buffer flush.
+TICKS = Layout("ticks", {"ticks": "i8"}, thread=None, nullable=("ticks",))
+_SLICES = 4  # of time in a block, about
+
+
+@dataclass
+class Shard:
+    parts: dict[str, list]
+    event_types: list[tuple[int, int]]
+    states: list[int]
+    faults: dict[str, int]
+    matchers: list[int]
+
+
+def write_shard(
+    index: int, definitions: Definitions, plan: Plan, *, archive: Archive, root: Path, scratch: Path
+) -> Shard:
+    threads = slice(*plan.batches[index])
+    if (receipt := scratch / f"{index:06}.json").exists():
+        return Shard(**json.loads(receipt.read_text()))
+    given = {name: column[threads] for name, column in plan.threads.items()}
+    locations = Locations(archive, definitions.threads["location"][threads], given["size"])
+    memory = _new_memory(definitions, plan, threads)
+    block = new_block(int(min(BLOCK_ROWS, 4 * given["events"].sum() + 1)))
+    output, own = _Output(root, scratch, index, plan.matcher), memory.threads
+    room, span = len(block.state), given["last_ns"].max() - given["first_ns"].min()
+    step = max(float(span) * room / _SLICES / max(given["events"].sum(), 1), 1.0)
+    try:
+        while (live := own["done"] == 0).any():
+            until, made = min(int(own["now"][live].min()) + int(step), 2**63 - 1), -_filled(block)
+            while (full := interpret(locations.files, definitions.lookup, plan.clock, memory, block, until)) or (
+                locations.refill(own["done"] == 0)
+            ):
+                made += output.write(block) if full else 0
+            made += _filled(block)
+            step = min(max(step * min(room / _SLICES / max(made, 1), 2), 1.0), 2.0**62)
+            if _filled(block) > room * (1 - 1.5 / _SLICES):
+                output.write(block)
+        output.write(block)
+    finally:
+        shard = output.close(block)
+    write_json(receipt, asdict(shard))
+    return shard
+
+
+def _filled(block: Block) -> int:
+    return int(max(block.tally[0][name] for name in ("pairs", "states", "sends", "receives")))
+
+
+def _new_memory(definitions: Definitions, plan: Plan, threads: slice) -> Memory:
+    rank, given = definitions.threads["rank"], {name: column[threads] for name, column in plan.threads.items()}
+    own = np.zeros(threads.stop - threads.start, THREAD)
+    own["thread"], own["rank"] = np.arange(threads.start, threads.stop), rank[threads]
+    own["type"], own["offset"], own["drift"] = definitions.threads["type"][threads], given["offset_ns"], given["drift"]
+    own["outside"] = np.where(np.searchsorted(rank, own["rank"]) == own["thread"], RUNNING, IDLE)
+    own["stack_size"], own["request_slots"] = given["events"].clip(max=MAX_DEPTH), given["request_slots"]
+    stacks, requests = offsets(own["stack_size"].copy()), offsets(given["request_slots"])
+    own["stack"], own["requests"] = stacks[:-1], requests[:-1]
+    totals, fields = np.zeros((len(own), definitions.lookup.totals), np.int64), np.zeros(records.MAX_FIELDS, np.int64)
+    return Memory(
+        own, np.zeros(stacks[-1], np.int32), np.zeros(requests[-1], REQUEST), totals, plan.receives_any, fields
+    )
+
+
+class _Output:
+    def __init__(self, root: Path, scratch: Path, index: int, matcher: np.ndarray) -> None:
+        self._records, self._ticks = RecordWriter(root, f"{index:06}"), TableWriter(root, TICKS, f"{index:06}")
+        self._spill, self._types, self._states = Spill(scratch, index, matcher), Census(), Census()
+
+    def write(self, block: Block) -> int:
+        """Empty the block. Returns how full it was."""
+        tally, filled = block.tally[0], _filled(block)
+        zeros = np.zeros(filled, np.int32)
+        tables = (
+            (STATES, "states", (block.state_thread, zeros, block.state_begin, block.state_end, block.state)),
+            (EVENTS, "events", (block.event_thread, zeros, block.event_time, block.event_pairs, zeros)),
+            (PAIRS, "pairs", (block.pair_type, block.pair_value)),
+        )
+        self._records.write(
+            {
+                layout.name: {name: column[: tally[rows]] for name, column in zip(layout.columns, columns, strict=True)}
+                for layout, rows, columns in tables
+            }
+        )
+        self._ticks.write({"ticks": block.event_ticks[: tally["events"]]})
+        self._types.add(block.pair_type[: tally["pairs"]])
+        self._states.add(block.state[: tally["states"]])
+        self._spill.write(block)
+        tally["earlier_receives"] += tally["receives"]
+        for name in ("states", "events", "pairs", "sends", "receives", "late"):
+            tally[name] = 0
+        return filled
+
+    def close(self, block: Block) -> Shard:
+        parts = self._records.close() | {TICKS.name: self._ticks.close()}
+        faults = {name: int(block.tally[0][name]) for name in FAULTS}
+        return Shard(parts, self._types.items(), [own for own, _ in self._states.items()], faults, self._spill.close())

@@ -1,0 +1,1 @@
+"""What every trace becomes, whatever its format, and what the analyses return."""
