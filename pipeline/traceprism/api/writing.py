@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api import stages
+from traceprism.api.sources import open_trace
 from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
 from traceprism.cuts.formats import expected_size, output_format, write_stream
@@ -20,6 +21,7 @@ from traceprism.store.store import Store
 from traceprism.structure import iterations as iteration_table
 from traceprism.support.errors import InputError
 from traceprism.support.layout import BURSTS, CLUSTERS, STRUCTURE
+from traceprism.support.outputs import publishing
 from traceprism.support.units import parse_duration, parse_size
 from traceprism.synth.program import Program
 from traceprism.synth.trace import iterations_for_size, write_synthetic
@@ -29,11 +31,13 @@ from traceprism.synth.trace import iterations_for_size, write_synthetic
 def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> dict[str, Any]:
     """Write every record of a store as .prv, .prv.gz, .otf2 or .json, with the clusters if it has been analysed."""
     workspace, path = Workspace(Path(folder)), Path(output)
-    store = Store(_stored(workspace, path).path)
+    stored = _stored(workspace, path)
+    store = Store(stored.path)
     require_space(path.parent, expected_size(store.manifest, path))
     labels = workspace.current(CLUSTERS) if clusters else None
     stream = whole_run(store, cluster_annotations(labels.path if labels else None))
-    return {"path": str(path), "bytes": write_stream(stream, output_format(path), path, store)}
+    with publishing(path, run=stored.result["content"], whole=True) as staged:
+        return {"path": str(path), "bytes": write_stream(stream, output_format(path), staged, store)}
 
 
 @collective
@@ -62,7 +66,8 @@ def trim(
         raise InputError("choose one of a time window, a number of iterations and a size")
     tolerance = validated(TrimSettings, {"iterations": iterations}).tolerance
     path = Path(output)
-    cutter = _cutter(Workspace(Path(folder)), path)
+    stored = _stored(workspace := Workspace(Path(folder)), path)
+    cutter = _cutter(workspace, stored)
     try:
         selection = _selection(cutter, begin, end, ranks, event_types, parse_duration(min_burst))
         size = None if max_size is None else parse_size(max_size)
@@ -79,7 +84,8 @@ def trim(
     elif loop:
         excerpt = cutter.excerpt(loop, iterations, tolerance)
         selection = replace(selection, begin=excerpt.begin_ns, end=excerpt.end_ns)
-    written = cutter.write(selection, path)
+    with publishing(path, run=stored.result["content"]) as staged:
+        written = cutter.write(selection, staged)
     cut = {"path": str(path), "begin_ns": selection.begin, "end_ns": selection.end, "bytes": written}
     return cut | ({"region": loop["id"]} | cutter.describe(loop, excerpt, written) if loop and excerpt else {})
 
@@ -88,6 +94,7 @@ def trim(
 def synthesize(output: str | PathLike, *, size: int | str | None = None, **program: Any) -> dict[str, Any]:
     """Write the trace of a made-up program; `size` sets the iterations. Returns what was planted."""
     planted = validated(Program, program)
+    output_format(Path(output))
     if size is not None:
         try:
             text = parse_size(size) * (TEXT_RATIO if output_format(Path(output)) == ".otf2" else 1)
@@ -99,15 +106,24 @@ def synthesize(output: str | PathLike, *, size: int | str | None = None, **progr
 
 def _stored(workspace: Workspace, output: Path) -> Stage:
     output_format(output)
-    stage, target = stages.stored_stage(workspace), output.resolve()
-    if target == Path(stage.result["path"]) and target.exists():
+    stage = stages.stored_stage(workspace)
+    if _is_source(output, stage.result):
         raise InputError(f"{output}: is the trace that {workspace.path} was made from; choose another name")
     workspace.require_outside_stages(output)
     return stage
 
 
-def _cutter(workspace: Workspace, output: Path) -> Cutter:
-    stored = _stored(workspace, output)
+def _is_source(path: Path, origin: dict[str, str]) -> bool:
+    """Whether `path` is the trace that a store was read from, there or moved. It may well be one that we wrote."""
+    if not path.exists() or path.resolve().name != Path(origin["path"]).name:
+        return False
+    try:
+        return path.resolve() == Path(origin["path"]) or open_trace(path).content_id() == origin["content"]
+    except InputError:
+        return False
+
+
+def _cutter(workspace: Workspace, stored: Stage) -> Cutter:
     if not (bursts := workspace.current(BURSTS)):
         log.info("deriving the bursts and calls, once for this store")
         with open_workspace(workspace.path) as locked:

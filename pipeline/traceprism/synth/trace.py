@@ -11,12 +11,15 @@ import numpy as np
 from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.formatter import format_records
 from traceprism.formats.paraver.header import Header, new_header
-from traceprism.formats.paraver.output import SIGNATURE, companion_path, thread_row, write_trace
+from traceprism.formats.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.formats.paraver.pcf import parse_pcf
 from traceprism.model.window import Window
 from traceprism.runtime.graph import stream_map
 from traceprism.runtime.workspace import require_space
 from traceprism.store.stream import Reader, Records, Stream
+from traceprism.support.compression import without_compression
+from traceprism.support.errors import InputError
+from traceprism.support.outputs import publishing
 from traceprism.synth.program import FINALIZE, INIT, Program, Step, Timing, loop_body, simulate
 from traceprism.synth.records import STATES, program_pcf, step_records
 lazy from traceprism.formats.otf2.naming import paraver_names
@@ -29,6 +32,8 @@ _MIDWAY = np.array([0.5])
 
 def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
     """Write the trace, its .pcf and .row, and NAME.truth.json with what was planted. Returns that truth."""
+    if path.suffix.lower() == ".json":
+        raise InputError(f"{path}: the output's name must end in .prv, .prv.gz or .otf2")
     size = _iteration_size(program) * (program.iterations + 1)
     require_space(path.parent, size // 3 if path.suffix.lower() == ".gz" else size)
     # The header states the duration, so the cheap simulation runs twice: for the times, then for the text.
@@ -50,14 +55,16 @@ def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
     loop = {"level": 0, "begin_ns": boundaries[1], "end_ns": boundaries[-1], "iterations": program.iterations}
     truth = {"format": "prv", "trace": path.name, "duration_ns": starts[-1], "program": program.model_dump()}
     truth["regions"] = [loop | {"boundaries_ns": boundaries[1:]}] if program.iterations else []
-    if path.suffix.lower() == ".otf2":
-        truth["format"] = "otf2"
-        _write_otf2(program, header, starts, read, path)
-        path.with_suffix(".truth.json").write_text(json.dumps(truth))
-        return truth | {"truth": str(path.with_suffix(".truth.json"))}
-    companions = {".pcf": program_pcf(program), ".row": thread_row(header), ".truth.json": json.dumps(truth).encode()}
-    write_trace(path, header.text(), read(lambda own: format_records(own, ids)), companions)
-    return truth | {"truth": str(companion_path(path, ".truth.json"))}
+    with publishing(path) as staged:
+        if path.suffix.lower() == ".otf2":
+            truth["format"] = "otf2"
+            _write_otf2(program, header, starts, read, staged)
+        else:
+            companions = {".pcf": program_pcf(program), ".row": thread_row(header)}
+            write_trace(staged, header.text(), read(lambda chunk: format_records(chunk, ids)), companions)
+        truth_name = f"{Path(without_compression(path.name)).stem}.truth.json"
+        staged.with_name(truth_name).write_text(json.dumps(truth))
+    return truth | {"truth": str(path.with_name(truth_name))}
 
 
 def _write_otf2(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:

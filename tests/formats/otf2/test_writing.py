@@ -69,7 +69,7 @@ def test_an_export_is_read_back_alike_across_windows_chunks_and_flushes(tmp_path
     monkeypatch.setattr(stream, "_WINDOW_ROWS", 500)
     monkeypatch.setattr(writer, "BUFFER_BYTES", 20_000)
     written = traceprism.export(tmp_path / "first", again := tmp_path / "out" / "again.otf2")
-    assert written["bytes"] == sum(path.stat().st_size for path in again.parent.rglob("*.*"))
+    assert written["bytes"] == sum(path.stat().st_size for path in again.parent.rglob("[!.]*.*"))
     assert [row for row in archives.printed(again, "-Werror") if "PROGRAM" not in row[0]] == archives.printed(anchor)
     first, second = Store(tmp_path / "first" / "store"), archives.stored(again)
     assert (messages(first), rows(first.table(STATES).read())) == (messages(second), rows(second.table(STATES).read()))
@@ -114,7 +114,7 @@ def test_a_chrome_cut_has_calls_messages_clusters_and_iterations(twins, tmp_path
 def test_a_cut_fits_its_size_and_replaces_only_our_own(twins, tmp_path, name):
     for _ in range(2):
         cut = traceprism.trim(twins[0] / "otf2", tmp_path / name, max_size=100_000)
-    assert 70_000 < cut["bytes"] == sum(path.stat().st_size for path in tmp_path.rglob("*.*")) <= 100_000
+    assert 70_000 < cut["bytes"] == sum(path.stat().st_size for path in tmp_path.rglob("[!.]*.*")) <= 100_000
     (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="choose another name"):
         traceprism.trim(twins[0] / "otf2", tmp_path / name)

@@ -12,10 +12,8 @@ from traceprism.model.operations import CallKind
 from traceprism.model.vocabulary import Role
 from traceprism.store import timeline as t
 from traceprism.store.stream import Stream
-from traceprism.support.atomic import write_whole
-from traceprism.support.errors import InputError
+from traceprism.support.compression import write_pieces
 
-_SIGNATURE = b'{"otherData": {"creator": "traceprism"'
 _TEXT = pa.large_string()
 
 
@@ -23,17 +21,7 @@ def write_chrome(stream: Stream, path: Path | None) -> int:
     """Returns the size. With no path, nothing is written."""
     if path is None:
         return sum(map(len, _pieces(stream)))
-    if path.exists() and not _is_ours(path):
-        raise InputError(f"{path}: exists and was not written by traceprism; choose another name")
-    return write_whole(path, _pieces(stream))
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(_SIGNATURE)) in (_SIGNATURE, b"")
-    except OSError:
-        return False
+    return write_pieces(path, _pieces(stream))
 
 
 def _pieces(stream: Stream) -> Iterator[bytes | memoryview]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +18,6 @@ from traceprism.formats.otf2.archive import (
     TRACE_FORMAT,
     UNCOMPRESSED,
     members_of,
-    open_archive,
 )
 from traceprism.formats.otf2.encoder import CHUNK
 from traceprism.formats.paraver import extrae
@@ -40,38 +38,12 @@ _DETAILS = {regions.ROOT: encoder.ROOT, extrae.SENT: encoder.SENT, extrae.RECEIV
 
 
 def write_archive(stream: Stream, path: Path | None, names: naming.Names) -> int:
-    """Write all of NAME.otf2, NAME.def and NAME/, or with no path nothing. Returns their size."""
-    if path is None:
-        return _write(stream, names, None)
-    _require_replaceable(path)
-    unfinished = path.with_name(f".{path.name}.partial") / path.name
-    try:
-        try:
-            shutil.rmtree(unfinished.parent, ignore_errors=True)
-            members_of(unfinished)[1].mkdir(parents=True)
-        except OSError as error:
-            raise InputError(f"{path}: cannot be written: {error.strerror}") from None
-        size = _write(stream, names, unfinished)
-        shutil.rmtree(members_of(path)[1], ignore_errors=True)
-        for new, old in zip((*members_of(unfinished), unfinished), (*members_of(path), path), strict=True):
-            new.replace(old)
-    finally:
-        shutil.rmtree(unfinished.parent, ignore_errors=True)
-    return size
-
-
-def _require_replaceable(path: Path) -> None:
-    definitions, folder = members_of(path)
-    if path.suffix != ".otf2" or path.stem.strip(".") == "":
-        raise InputError(f"{path}: OTF2's tools need a name followed by .otf2 in lower case")
-    try:
-        ours = open_archive(path).creator == CREATOR and not folder.is_symlink()
-        ours = ours and all(re.fullmatch(r"\d+\.(evt|def)", own.name) for own in folder.glob("*"))
-    except InputError:
-        ours = False
-    for own in (path, definitions, folder):
-        if not ours and (own.exists() or own.is_symlink()):
-            raise InputError(f"{own}: exists and is no part of an archive that traceprism wrote; choose another name")
+    """Write NAME.otf2, NAME.def and NAME/, none of which exist yet, or with no path nothing. Returns their size."""
+    if path:
+        if path.suffix != ".otf2":
+            raise InputError(f"{path.name}: OTF2's tools need a name followed by .otf2 in lower case")
+        members_of(path)[1].mkdir()
+    return _write(stream, names, path)
 
 
 def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:

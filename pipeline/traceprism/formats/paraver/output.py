@@ -1,14 +1,12 @@
-"""Writing a trace and its companions without ever destroying another."""
+"""Writing a trace and its companions."""
 
-import io
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 
-from traceprism.formats.paraver.header import Header, read_header
-from traceprism.formats.paraver.source import open_source, trace_stem
-from traceprism.support.atomic import write_whole
-from traceprism.support.errors import InputError
+from traceprism.formats.paraver.header import Header
+from traceprism.formats.paraver.source import trace_stem
+from traceprism.support.compression import write_pieces
 
 SIGNATURE = b"#traceprism:"  # starts a comment in the header of the traces that we make up or cut
 
@@ -24,29 +22,7 @@ def thread_row(header: Header) -> bytes:
 
 
 def write_trace(path: Path, header: bytes, lines: Iterable[memoryview], companions: Mapping[str, bytes]) -> int:
-    """Write all of a .prv or .prv.gz or none of it, and companions by suffix. Returns the size of its text."""
-    _require_replaceable(path, header, companions)
-    return write_whole(path, chain([header], lines), {companion_path(path, s): own for s, own in companions.items()})
-
-
-def _require_replaceable(path: Path, header: bytes, companions: Mapping[str, bytes]) -> None:
-    """Only an earlier output may be replaced: a trace that we signed, or an export of the same run."""
-    if not path.name.lower().endswith((".prv", ".prv.gz")):
-        raise InputError(f"{path}: the output's name must end in .prv or .prv.gz")
-    if path.exists():
-        try:
-            present = open_source(path).header()
-            same_run = present.text() == read_header(io.BytesIO(header), "").text()
-            ours = same_run or any(line.startswith(SIGNATURE) for line in present.lines)
-        except InputError:
-            ours = path.is_file() and path.stat().st_size == 0
-        if not ours:
-            raise InputError(f"{path}: exists and was not written by traceprism; choose another name")
-    plain, packed = companion_path(path, ".prv"), companion_path(path, ".prv.gz")
-    if path.exists() and not (plain.exists() and packed.exists()):
-        return
+    """Write a trace, and its companions by suffix. Returns the size of its text."""
     for suffix, content in companions.items():
-        if (companion := companion_path(path, suffix)).exists() and companion.read_bytes() != content:
-            raise InputError(
-                f"{companion}: exists and may belong to another trace; choose another name for {path.name}"
-            )
+        companion_path(path, suffix).write_bytes(content)
+    return write_pieces(path, chain([header], lines))
