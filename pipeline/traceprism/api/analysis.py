@@ -3,12 +3,13 @@
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from traceprism.api import stages
 from traceprism.api.inspection import describe_trace
 from traceprism.api.result import Result
 from traceprism.api.sources import open_trace, store_stage
+from traceprism.model.results.summary import Summary
+from traceprism.model.results.trace import StoredTrace
 from traceprism.runtime.placement import collective
 from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace
 from traceprism.settings.model import Settings
@@ -19,7 +20,7 @@ lazy from traceprism.clustering.stage import stage_inputs
 
 
 @collective
-def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> StoredTrace:
     """Read a .prv or .prv.gz into the Parquet store under `output`. Returns what the trace holds."""
     settings, source = settings or Settings(), open_trace(Path(trace))
     with open_workspace(Path(output)) as workspace:
@@ -54,7 +55,7 @@ def cluster(folder: str | PathLike, settings: Settings | None = None) -> Result:
     return analyze(folder, folder, settings)
 
 
-def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> dict[str, Any]:
+def _analyze_store(workspace: Workspace, store: Stage, settings: Settings) -> Summary:
     manifest = read_manifest(store.path)
     if manifest.begin_ns is None or manifest.end_ns is None or manifest.end_ns <= manifest.begin_ns:
         held = "no state that lasts any time" if manifest.records["states"] else "no state records"

@@ -3,8 +3,10 @@
 import tempfile
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+from traceprism.model.results.commands import TraceInfo
+from traceprism.model.results.trace import StoredTrace
 from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
 from traceprism.spans.index import ActivityIndex, read_index
@@ -17,16 +19,16 @@ lazy from traceprism.spans.derive import derive_activity
 lazy from traceprism.store.store import Store
 
 
-def describe_trace(manifest: Manifest) -> dict[str, Any]:
+def describe_trace(manifest: Manifest) -> StoredTrace:
     names = "format", "name", "text_bytes", "ranks", "threads", "begin_ns", "end_ns", "salvaged"
     records = {kind: manifest.records[kind] for kind in ("states", "events", "messages")}
     counters = [counter.column for counter in manifest.counters]
     extra = {"records": records, "other_records": manifest.records["other"], "counters": counters}
     extra["otf2_events"] = manifest.records.get("otf2")
-    return {name: getattr(manifest, name) for name in names} | extra
+    return cast(StoredTrace, {name: getattr(manifest, name) for name in names} | extra)
 
 
-def info(path: str | PathLike) -> dict[str, Any]:
+def info(path: str | PathLike) -> TraceInfo:
     """Records, event types and time per call of a trace or an output folder. Nothing is written there.
 
     An analysed folder answers at once. A trace is read into a temporary store first.
@@ -50,9 +52,9 @@ def _holds_archive(folder: Path) -> bool:
     return bool(find_anchor(folder))
 
 
-def _info(manifest: Manifest, index: ActivityIndex) -> dict[str, Any]:
+def _info(manifest: Manifest, index: ActivityIndex) -> TraceInfo:
     return {
-        "trace": describe_trace(manifest) | {"set_aside": index.set_aside},
+        "trace": {**describe_trace(manifest), "set_aside": index.set_aside},
         "event_types": [
             {"type": event.type, "label": event.label, "count": event.count} for event in manifest.event_types
         ],

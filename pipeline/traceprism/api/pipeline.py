@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from traceprism.api.inspection import describe_trace
-from traceprism.api.result import FORMAT_VERSION
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.findings.ranking import rank_findings
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
+from traceprism.model.results.findings import Finding
+from traceprism.model.results.structure import MeasuredRegion, main_loop
+from traceprism.model.results.summary import FORMAT_VERSION, Measurements, StageResults, Summary
+from traceprism.model.results.trace import Trace
 from traceprism.replay.stage import replay_run
 from traceprism.report.run import write_report
 from traceprism.runtime.graph import side_by_side
@@ -26,25 +29,25 @@ from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.structure import iterations
 from traceprism.structure.stage import find_structure
-from traceprism.summary import main_loop
 from traceprism.support.atomic import replacing, write_json
 from traceprism.support.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 
 _PROFILE_ROWS = 50
 
 
-def analyze_bursts(workspace: Workspace, stored: Stage, bursts: Stage, settings: Settings) -> dict[str, Any]:
+def analyze_bursts(workspace: Workspace, stored: Stage, bursts: Stage, settings: Settings) -> Summary:
     """Run the stages that are not up to date, and write the report and the summary. Returns the summary."""
     run = _Run(workspace, Store(stored.path), bursts, Activity(bursts.path), settings)
-    summary = {
+    measured: Measurements = {
         "format_version": FORMAT_VERSION,
         "version": version("traceprism"),
-        "trace": describe_trace(run.store.manifest) | {"set_aside": run.activity.index.set_aside},
+        "trace": cast(Trace, {**describe_trace(run.store.manifest), "set_aside": run.activity.index.set_aside}),
         **run.results(),
         "profile": run.activity.index.profile()[:_PROFILE_ROWS],
         "settings": settings.model_dump(mode="json"),
     }
-    summary["findings"] = rank_findings(summary, run.activity, workspace.path / iterations.FILE)
+    findings = rank_findings(measured, run.activity, workspace.path / iterations.FILE)
+    summary: Summary = {**measured, "findings": cast(list[Finding], findings)}
     write_report(workspace.claim(REPORT), summary, stored.result["path"])
     write_json(workspace.claim(SUMMARY), summary, readable=True)
     return summary
@@ -58,7 +61,7 @@ class _Run:
     activity: Activity
     settings: Settings
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> StageResults:
         """The stages' parts of the summary."""
         with side_by_side() as start:
             structure, signals = start(self._structure), start(self._signals)
@@ -100,7 +103,7 @@ class _Run:
         return self.workspace.stage(METRICS, structure, metrics_inputs(settings, bins), build)
 
     def _replay(self, structure: Stage, clusters: Stage) -> Stage:
-        def build(folder: Path) -> dict[str, Any]:
+        def build(folder: Path) -> object:
             return replay_run(self.store, self.activity, folder, settings, *_loops(structure), clusters.path)
 
         settings = self.settings.replay
@@ -112,6 +115,6 @@ class _Run:
         return self.workspace.stage(TRIMMED, clusters, settings.model_dump(), build)
 
 
-def _loops(structure: Stage) -> tuple[list[dict[str, Any]], Path]:
+def _loops(structure: Stage) -> tuple[list[MeasuredRegion], Path]:
     """The regions, and the table of their iterations."""
     return structure.result["regions"], structure.path / iterations.FILE

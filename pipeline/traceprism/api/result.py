@@ -2,11 +2,11 @@
 
 import json
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast, overload
 
 lazy import numpy as np
 lazy import xarray
@@ -14,6 +14,17 @@ lazy from pyarrow.compute import field
 
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
+from traceprism.model.results.clustering import Clustering
+from traceprism.model.results.cuts import LoopCut
+from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.findings import Finding
+from traceprism.model.results.metrics import Metrics
+from traceprism.model.results.signals import Signals
+from traceprism.model.results.structure import Phase, Region
+from traceprism.model.results.summary import FORMAT_VERSION, SettingValues, Summary
+from traceprism.model.results.trace import ProfileRow, Trace
+from traceprism.model.results.upgrade import upgraded
+from traceprism.model.results.waits import Communication, Waits
 from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.workspace import SUMMARY
 from traceprism.support.errors import InputError
@@ -27,42 +38,86 @@ lazy from traceprism.replay.matrix import FILE as MATRIX
 lazy from traceprism.store.selection import parse_ranges
 lazy from traceprism.structure.iterations import FILE
 
-FORMAT_VERSION = 1
-
 Time = int | str | None
 Ranks = int | str | Iterable[int] | None
 
 
 def open_result(folder: str | PathLike) -> Result:
-    """The result that `analyze` left in `folder`. The trace itself is not needed, and nothing is written."""
+    """Open the result that `analyze` left in `folder`, with this or any earlier release.
+
+    Only `summary.json` is read. The trace itself is not needed, and nothing is written.
+
+    Raises:
+        InputError: If the folder holds no finished analysis, or one of a newer format.
+    """
     path = Path(folder)
     try:
         summary = json.loads((path / SUMMARY).read_text())
-        found = summary["format_version"]
+        if (found := summary["format_version"]) == FORMAT_VERSION:
+            return Result(path, upgraded(summary))
     except FileNotFoundError, NotADirectoryError:
         if (path / STORE).is_dir():
             raise InputError(f"{path}: holds no finished analysis; run `traceprism analyze` on this folder") from None
         raise InputError(f"{path}: not a folder written by `traceprism analyze`") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path / SUMMARY}: cannot be read: {error}") from None
-    if found != FORMAT_VERSION:
-        raise InputError(f"{path / SUMMARY}: format {found} needs a newer traceprism than this one")
-    return Result(path, summary)
+    raise InputError(f"{path / SUMMARY}: format {found} needs a newer traceprism than this one")
 
 
 class Result(Mapping[str, Any]):
     """An analysed run: a mapping of `summary.json`, lazy tables, and the path of its folder wherever one is taken.
 
+    `result["efficiency"]` and the other keys are the fields of `traceprism.model.results.summary.Summary`, and
+    `result.summary` is that whole dictionary. `result.path` is the folder. Each method that returns `Records` reads
+    nothing until rows are asked for:
+
+        result = traceprism.open_result("out")
+        result["efficiency"]["load_balance"]
+        result.bursts(begin="1s", end="2s", ranks="0-3").to_pandas()
+
     `begin` and `end` keep what overlaps that window, unclipped; they are nanoseconds or text such as `1.5s`. `ranks`
     is a rank, an iterable of ranks or text such as `0-3,8`. Only the row groups that can hold such rows are read.
     """
 
-    def __init__(self, folder: Path, summary: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, summary: Summary) -> None:
         self.path, self.summary = folder.absolute(), summary
         self._snapshot = Snapshot.of(self.path)
 
+    # A type checker cannot take these from `Summary`, so a test keeps the two alike.
+    @overload
+    def __getitem__(self, field: Literal["format_version"]) -> int: ...
+    @overload
+    def __getitem__(self, field: Literal["version"]) -> str: ...
+    @overload
+    def __getitem__(self, field: Literal["trace"]) -> Trace: ...
+    @overload
+    def __getitem__(self, field: Literal["efficiency"]) -> Efficiency: ...
+    @overload
+    def __getitem__(self, field: Literal["regions"]) -> list[Region]: ...
+    @overload
+    def __getitem__(self, field: Literal["phases"]) -> list[Phase]: ...
+    @overload
+    def __getitem__(self, field: Literal["findings"]) -> list[Finding]: ...
+    @overload
+    def __getitem__(self, field: Literal["waits"]) -> Waits | None: ...
+    @overload
+    def __getitem__(self, field: Literal["communication"]) -> Communication | None: ...
+    @overload
+    def __getitem__(self, field: Literal["clustering"]) -> Clustering: ...
+    @overload
+    def __getitem__(self, field: Literal["trimmed"]) -> list[LoopCut]: ...
+    @overload
+    def __getitem__(self, field: Literal["signals"]) -> Signals: ...
+    @overload
+    def __getitem__(self, field: Literal["metrics"]) -> Metrics | None: ...
+    @overload
+    def __getitem__(self, field: Literal["profile"]) -> list[ProfileRow]: ...
+    @overload
+    def __getitem__(self, field: Literal["settings"]) -> SettingValues: ...
+    @overload
+    def __getitem__(self, field: str) -> Any: ...
     def __getitem__(self, field: str) -> Any:
-        return self.summary[field]
+        return cast(Mapping[str, Any], self.summary)[field]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.summary)
@@ -74,10 +129,10 @@ class Result(Mapping[str, Any]):
         return str(self.path)
 
     def __repr__(self) -> str:
-        return f"<Result of {self['trace']['name']!r}: {headline(self)}>"
+        return f"<Result of {self['trace']['name']!r}: {headline(self.summary)}>"
 
     def _repr_html_(self) -> str:
-        return html_summary(self, str(self.path))
+        return html_summary(self.summary, str(self.path))
 
     def findings(self) -> Records:
         """What costs the run time, ranked."""
@@ -89,7 +144,7 @@ class Result(Mapping[str, Any]):
 
     def regions(self) -> Records:
         """One row per loop, with the fields of its efficiency."""
-        return self._listed("regions", [region | region["efficiency"] for region in self["regions"]])
+        return self._listed("regions", [{**region, **region["efficiency"]} for region in self["regions"]])
 
     def clusters(self) -> Records:
         """One row per kind of computation, by falling time."""
@@ -97,7 +152,7 @@ class Result(Mapping[str, Any]):
 
     def iterations(self, region: int | None = None, *, begin: Time = None, end: Time = None) -> Records:
         """The iterations of every loop, or of the loop with the id `region`."""
-        if region is not None and region not in (ids := [own["id"] for own in self["regions"]]):
+        if region is not None and region not in (ids := [loop["id"] for loop in self["regions"]]):
             raise InputError(f"there is no loop {region!r}: the loops are {ids}")
         window = _window(begin, end)
         conditions = [field("end_ns") > window.begin, field("begin_ns") < window.end]
@@ -148,12 +203,13 @@ class Result(Mapping[str, Any]):
         """The signals of metrics and I/O, over the bins of `signals`. Needs xarray."""
         return self._signals(self._metrics("signals", "metrics and no I/O") / SIGNALS, _window(begin, end))
 
-    def _metrics(self, field: str, needed: str) -> Path:
-        if not (self["metrics"] and self["metrics"][field]):
+    def _metrics(self, field: Literal["energy", "signals"], needed: str) -> Path:
+        """The folder of the metrics stage, if it has found any `field`."""
+        if not ((metrics := self["metrics"]) and metrics[field]):
             raise InputError(f"{self['trace']['name']} has no {needed}; the `metrics` settings can name event types")
         return self._snapshot.stage(METRICS)
 
-    def _listed(self, name: str, rows: list[dict[str, Any]]) -> Records:
+    def _listed(self, name: str, rows: Sequence[Mapping[str, object]]) -> Records:
         return self._marked(listed(name, rows))
 
     def _marked(self, records: Records) -> Records:

@@ -86,7 +86,7 @@ class Records:
         return f"<Records of {self._title}: {', '.join(map(repr, self.schema.names))}>"
 
     def _repr_html_(self) -> str:
-        rows: list[dict[str, Any]] = []
+        rows: list[dict[str, object]] = []
         for piece in self.pieces:
             rows += piece(self.schema.names).slice(0, _PREVIEW_ROWS + 1).to_pylist()
             if len(rows) > _PREVIEW_ROWS:

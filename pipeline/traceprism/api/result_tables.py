@@ -1,6 +1,6 @@
 """The small tables of a result: lists in the summary, and single Parquet files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _LEADING = {  # these columns exist, with these types, even where there is no ro
 }
 
 
-def listed(name: str, rows: Sequence[dict[str, Any]]) -> Records:
+def listed(name: str, rows: Sequence[Mapping[str, object]]) -> Records:
     """Every field that holds a number, a text or a list of texts. Other nested fields stay in the summary."""
     columns = {}
     for key in dict.fromkeys([*_LEADING[name], *(key for row in rows for key in row)]):

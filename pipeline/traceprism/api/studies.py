@@ -156,7 +156,7 @@ def _labels(paths: list[Path]) -> list[str]:
     return list(map(_text, labels))
 
 
-def _read_summary(folder: Path) -> dict[str, Any]:
+def _read_summary(folder: Path) -> Any:
     summary = open_result(folder).summary
     if not all(part in summary for part in _SUMMARY_PARTS):
         raise InputError(f"{folder / SUMMARY}: not written by `traceprism analyze`")

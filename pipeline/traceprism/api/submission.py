@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from traceprism.api.sources import open_trace
 from traceprism.batch import scripts, slurm
 from traceprism.batch.discovery import name_of, plain_name, require_sweepable
 from traceprism.batch.sizing import Shape, size_job
 from traceprism.formats.otf2.archive import SUFFIX, TEXT_RATIO, Archive, measure_archive
+from traceprism.model.results.commands import Scheduled, Submitted
 from traceprism.runtime.workspace import PRIVATE, require_output_folder
 from traceprism.settings.model import Settings
 from traceprism.support.atomic import replacing
@@ -35,7 +36,7 @@ def submit(
     nodes: int | None = None,
     time: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> Submitted:
     """Analyse a trace into `output` in a Slurm job sized for it; or several, as an array, each into a folder there.
 
     The job waits for the job `after` to succeed, or for a dependency such as `afterany:123`. The traces then need not
@@ -60,7 +61,8 @@ def submit(
     if not dry_run:
         logs.mkdir(parents=True, exist_ok=True)
         job = slurm.sbatch(script)
-    return {"job": job, "script": script, "outputs": list(map(str, outputs)), "logs": str(logs), **asdict(shape)}
+    submitted = {"job": job, "script": script, "outputs": list(map(str, outputs)), "logs": str(logs)}
+    return cast(Submitted, submitted | asdict(shape))
 
 
 def schedule(
@@ -75,7 +77,7 @@ def schedule(
     nodes: int | None = None,
     time: str | None = None,
     dry_run: bool = False,
-) -> dict[str, Any]:
+) -> Scheduled:
     """Sweep `folder` into `output` every day: by an entry added to the user's scrontab, or with `resubmit` by a job
     that starts now and submits the next. `size` is that of the largest trace to expect.
 

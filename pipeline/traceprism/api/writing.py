@@ -11,6 +11,8 @@ from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
 from traceprism.cuts.formats import expected_size, output_format, write_stream
 from traceprism.formats.otf2.archive import TEXT_RATIO
+from traceprism.model.results.commands import Exported, Planted
+from traceprism.model.results.cuts import LoopCut, WindowCut
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
@@ -28,7 +30,7 @@ from traceprism.synth.trace import iterations_for_size, write_synthetic
 
 
 @collective
-def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> dict[str, Any]:
+def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> Exported:
     """Write every record of a store as .prv, .prv.gz, .otf2 or .json, with the clusters if it has been analysed."""
     workspace, path = Workspace(Path(folder)), Path(output)
     stored = _stored(workspace, path)
@@ -53,7 +55,7 @@ def trim(
     ranks: str | None = None,
     event_types: str | None = None,
     min_burst: int | str = 0,
-) -> dict[str, Any]:
+) -> WindowCut | LoopCut:
     """Write a part of a run: a time window, `iterations` of a loop, or as many as fit in `max_size`.
 
     With none of those and no filter, the loop's representative iterations. `region` is the loop's id; unset, the
@@ -86,12 +88,13 @@ def trim(
         selection = replace(selection, begin=excerpt.begin_ns, end=excerpt.end_ns)
     with publishing(path, run=stored.result["content"]) as staged:
         written = cutter.write(selection, staged)
-    cut = {"path": str(path), "begin_ns": selection.begin, "end_ns": selection.end, "bytes": written}
-    return cut | ({"region": loop["id"]} | cutter.describe(loop, excerpt, written) if loop and excerpt else {})
+    if loop and excerpt:
+        return cutter.describe(loop, excerpt, str(path), written)
+    return WindowCut(path=str(path), begin_ns=selection.begin, end_ns=selection.end, bytes=written)
 
 
 @collective
-def synthesize(output: str | PathLike, *, size: int | str | None = None, **program: Any) -> dict[str, Any]:
+def synthesize(output: str | PathLike, *, size: int | str | None = None, **program: Any) -> Planted:
     """Write the trace of a made-up program; `size` sets the iterations. Returns what was planted."""
     planted = validated(Program, program)
     output_format(Path(output))

@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceprism.model.results.structure import main_loop
 from traceprism.settings.batch import SweepSettings
-from traceprism.summary import main_loop
 from traceprism.support.atomic import replacing
 from traceprism.support.errors import InputError
 

@@ -1,11 +1,12 @@
 """Studies as short text for a terminal or a job's log."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from traceprism.cli.text import percent, printable, table
+from traceprism.model.results.efficiency import all_factors
 from traceprism.studies.names import FACTORS, factor_name
-from traceprism.summary import Json, all_factors
+from traceprism.summary import Json
 from traceprism.support.units import format_duration
 
 _ROWS, _COLUMNS = 8, 8
@@ -36,7 +37,7 @@ def _factor_table(study: Json, runs: list[Json]) -> list[str]:
         ("speedup", *("-" if run["speedup"] is None else f"{run['speedup']:.2f}" for run in runs)),
     ]
     for name, (depth, label) in FACTORS.items():
-        values = [all_factors(run).get(name) for run in runs]
+        values = [all_factors(cast(Any, run)).get(name) for run in runs]
         if any(value is not None for value in values):
             rows.append(("  " * depth + label, *map(percent, values)))
     return table(("", *(run["label"] for run in runs), ""), [(*row, "") for row in rows])

@@ -1,11 +1,19 @@
 """Results as short text for a terminal or a job's log."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-from traceprism.summary import rank_factors
+from traceprism.model.results.clustering import Clustering
+from traceprism.model.results.commands import TraceInfo
+from traceprism.model.results.cuts import LoopCut, WindowCut
+from traceprism.model.results.efficiency import Efficiency, rank_factors
+from traceprism.model.results.findings import Finding
+from traceprism.model.results.metrics import Metrics
+from traceprism.model.results.structure import Region
+from traceprism.model.results.summary import Summary
+from traceprism.model.results.trace import StoredTrace
 from traceprism.support.layout import REPORT
 from traceprism.support.units import counted, format_duration, format_size
 
@@ -21,7 +29,7 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """The first and last columns are text, the others numbers."""
     cells = [list(heads), *([printable(str(cell)) for cell in row] for row in rows)]
     first, *widths, _ = (max(len(row[column]) for row in cells) for column in range(len(heads)))
@@ -31,19 +39,25 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[str]:
     ]
 
 
-def trace_lines(trace: dict[str, Any]) -> list[str]:
-    runtime = "no states" if trace["begin_ns"] is None else format_duration(trace["end_ns"] - trace["begin_ns"])
-    size, events = format_size(trace["text_bytes"]), trace.get("otf2_events")
+def _runtime_ns(trace: StoredTrace) -> int:
+    return (trace["end_ns"] or 0) - (trace["begin_ns"] or 0)
+
+
+def trace_lines(trace: StoredTrace, set_aside: Mapping[str, int] | None = None) -> list[str]:
+    """What the trace holds, and the counts of what was `set_aside` in it."""
+    runtime = "no states" if trace["begin_ns"] is None else format_duration(_runtime_ns(trace))
+    size, events, records = format_size(trace["text_bytes"]), trace["otf2_events"], trace["records"]
     held = f"{size} of text" if events is None else f"{counted(events, 'OTF2 event')} in {size}"
     lines = [
         f"{printable(trace['name'])}: {counted(trace['ranks'], 'rank')}, {counted(trace['threads'], 'thread')}, "
         f"{runtime}, {held}",
-        "  " + ", ".join(counted(count, kind[:-1]) for kind, count in trace["records"].items()),
+        f"  {counted(records['states'], 'state')}, {counted(records['events'], 'event')}, "
+        f"{counted(records['messages'], 'message')}",
         f"  counters: {', '.join(trace['counters']) or 'none'}",
     ]
     if trace["salvaged"]:
         lines.append(f"  PARTIAL, salvaged from {printable(trace['salvaged'])}")
-    counts = {name: count for name, count in trace.get("set_aside", {}).items() if count and not name.endswith("_ns")}
+    counts = {name: count for name, count in (set_aside or {}).items() if count and not name.endswith("_ns")}
     if counts:
         lines.append(
             "  set aside: " + ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items())
@@ -51,8 +65,8 @@ def trace_lines(trace: dict[str, Any]) -> list[str]:
     return lines
 
 
-def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
-    lines = [*trace_lines(summary["trace"]), "", *_finding_lines(summary["findings"])]
+def summary_lines(summary: Summary, folder: str) -> list[str]:
+    lines = [*trace_lines(summary["trace"], summary["trace"]["set_aside"]), "", *_finding_lines(summary["findings"])]
     lines += ["", *_efficiency_lines(summary["efficiency"])]
     if unusual := summary["signals"]["unusual_ranks"]:
         lines.append(
@@ -66,7 +80,7 @@ def summary_lines(summary: dict[str, Any], folder: str) -> list[str]:
     return [*lines, "", f"Results are in {printable(folder)}; open {printable(str(Path(folder, REPORT)))}"]
 
 
-def _finding_lines(findings: list[dict[str, Any]]) -> list[str]:
+def _finding_lines(findings: list[Finding]) -> list[str]:
     lines = ["Findings" if findings else "No finding: nothing costs 2% of the run"]
     for number, finding in enumerate(findings[:_FINDINGS], 1):
         cost = format_duration(finding["cost_ns"]) + f", {finding['share']:.0%} of the run" * bool(finding["region"])
@@ -75,25 +89,25 @@ def _finding_lines(findings: list[dict[str, Any]]) -> list[str]:
     return lines
 
 
-def _efficiency_lines(efficiency: dict[str, Any]) -> list[str]:
+def _efficiency_lines(efficiency: Efficiency) -> list[str]:
     def product(whole: str, parts: Iterable[tuple[str, float | None]]) -> str:
         return f"{whole} = " + " x ".join(f"{name} {percent(share)}" for name, share in parts)
 
     whole = f"Parallel efficiency {percent(efficiency['parallel_efficiency'])}"
     if hybrid := efficiency["hybrid"]:
-        levels = [(name, hybrid[f"{name.lower()}_parallel_efficiency"]) for name in ("MPI", "OpenMP")]
+        levels = [("MPI", hybrid["mpi_parallel_efficiency"]), ("OpenMP", hybrid["openmp_parallel_efficiency"])]
         lines, whole = [product(whole, levels)], f"MPI {percent(hybrid['mpi_parallel_efficiency'])}"
     else:
         lines = []
-    own = rank_factors(efficiency)
-    parts = ("serialization", "transfer") if own["transfer_efficiency"] is not None else ("communication",)
-    named = [(name.replace("z", "s"), own[f"{name}_efficiency"]) for name in parts]
-    lines.append(product(whole, [("load balance", own["load_balance"]), *named]))
+    factors = rank_factors(efficiency)
+    parts = ("serialization", "transfer") if factors["transfer_efficiency"] is not None else ("communication",)
+    named = [(name.replace("z", "s"), factors[f"{name}_efficiency"]) for name in parts]
+    lines.append(product(whole, [("load balance", factors["load_balance"]), *named]))
     lines[0] += f"; IPC {efficiency['ipc']:.2f}" if efficiency["ipc"] else ""
     return lines
 
 
-def _loop_lines(regions: list[dict[str, Any]]) -> list[str]:
+def _loop_lines(regions: list[Region]) -> list[str]:
     if not regions:
         return ["No loop found"]
     depth: dict[int | None, int] = {None: -1}
@@ -120,46 +134,50 @@ def _loop_lines(regions: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def _cluster_lines(clustering: dict[str, Any]) -> list[str]:
+def _cluster_lines(clustering: Clustering) -> list[str]:
     if not (clusters := clustering["clusters"]):
         return ["No clusters found"]
     score = "" if clustering["spmd_score"] is None else f", SPMD score {clustering['spmd_score']:.2f}"
-    rows = [(own["id"], f"{own['bursts']:,}", percent(own["time_share"]), "") for own in clusters[:_ROWS]]
+    rows = [
+        (cluster["id"], f"{cluster['bursts']:,}", percent(cluster["time_share"]), "") for cluster in clusters[:_ROWS]
+    ]
     head = f"Clusters: {len(clusters)}, noise {percent(clustering['noise_time_share'])} of the time{score}"
     return [head, *table(("id", "bursts", "time", ""), rows)]
 
 
-def _metric_lines(metrics: dict[str, Any]) -> list[str]:
+def _metric_lines(metrics: Metrics) -> list[str]:
     lines = [f"Metrics: {len(metrics['signals'])} signals"]
     lines += [f"  nothing in the trace matches {printable(pattern)!r}" for pattern in metrics["not_found"]]
     if io := metrics["io"]:
         size = "" if io["bytes"] is None else f", {format_size(io['bytes'])}"
         period = io["period_ns"] and f"every {format_duration(io['period_ns'])} (confidence {io['confidence']:.2f})"
         lines.append(f"  I/O: {io['calls']:,} calls{size}, {period or 'no period found'}")
-    sensors = sorted((own for own in metrics["energy"] if own["energy"] is not None), key=lambda own: -own["energy"])
+    sensors = [sensor for sensor in metrics["energy"] if sensor["energy"] is not None]
+    sensors.sort(key=lambda sensor: -(sensor["energy"] or 0))
     if sensors:
-        rows = [(f"{own['energy']:.5g}", own["unit"] or "?", own["label"]) for own in sensors[:_ROWS]]
+        rows = [(f"{sensor['energy']:.5g}", sensor["unit"] or "?", sensor["label"]) for sensor in sensors[:_ROWS]]
         lines += table(("energy", "unit", "sensor"), rows)
-        lines += ["  ?: the trace declares no unit; set metrics.scale"] * any(not own["unit"] for own in sensors)
+        lines += ["  ?: the trace declares no unit; set metrics.scale"] * any(not sensor["unit"] for sensor in sensors)
     return lines
 
 
-def cut_line(cut: dict[str, Any]) -> str:
+def cut_line(cut: WindowCut | LoopCut) -> str:
     line = f"{printable(cut['path'])}: {format_size(cut['bytes'])}, "
     if "iterations" not in cut:
         return line + f"from {format_duration(cut['begin_ns'])} to {format_duration(cut['end_ns'])}"
+    cut = cast(LoopCut, cut)
     iterations = f"{counted(cut['iterations'], 'iteration')} of loop {cut['region']}"
-    points = 100 * abs(cut["error"]["parallel_efficiency"])
+    points = 100 * abs(cut["error"]["parallel_efficiency"] or 0)
     return f"{line}{iterations}, {cut['reduction']:,.0f}x smaller, efficiency off by {points:.2f} points"
 
 
-def info_lines(info: dict[str, Any]) -> list[str]:
-    trace, lines = info["trace"], trace_lines(info["trace"])
+def info_lines(info: TraceInfo) -> list[str]:
+    trace, lines = info["trace"], trace_lines(info["trace"], info["trace"]["set_aside"])
     if info["event_types"]:
         rows = [(event["type"], f"{event['count']:,}", event["label"]) for event in info["event_types"]]
         lines += ["", "Event types", *table(("type", "count", "label"), rows)]
     if info["profile"]:
-        total = ((trace["end_ns"] or 0) - (trace["begin_ns"] or 0)) * trace["threads"]
+        total = _runtime_ns(trace) * trace["threads"]
         calls = [
             (
                 call["kind"],

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from traceprism.cuts.annotations import Annotations
 from traceprism.cuts.cut import Cut
 from traceprism.cuts.formats import output_format, write_stream
 from traceprism.cuts.representative import COLUMNS, Excerpt, representative
+from traceprism.model.results.cuts import CutError, LoopCut
+from traceprism.model.results.structure import MeasuredRegion, main_loop
 from traceprism.model.window import Window
 from traceprism.settings.model import TrimSettings
 from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection
 from traceprism.store.store import Store
 from traceprism.structure.iterations import read_iterations
-from traceprism.summary import main_loop
 from traceprism.support.arrays import Columns, take
 from traceprism.support.errors import InputError
 from traceprism.support.units import format_size
@@ -31,11 +32,11 @@ _SEARCHED = 1 << 16  # iterations in the middle of a loop, among which its repre
 class Cutter:
     store: Store
     activity: Activity
-    regions: list[dict[str, Any]]  # none if the run has not been analysed
+    regions: list[MeasuredRegion]  # none if the run has not been analysed
     iterations_file: Path | None
     clusters: Path | None
 
-    def write_representatives(self, folder: Path, settings: TrimSettings) -> list[dict[str, Any]]:
+    def write_representatives(self, folder: Path, settings: TrimSettings) -> list[LoopCut]:
         """One cut per top-level loop. Paths are relative to `folder`."""
         tops, cuts = [region for region in self.regions if region["parent"] is None], []
         for region in tops:
@@ -44,12 +45,14 @@ class Cutter:
             if not minor or abs(excerpt.error["parallel_efficiency"] or 0) <= 2 * settings.tolerance:
                 name = f"region-{region['id']}.{self.store.manifest.format}"
                 size = self.write(Selection(excerpt.begin_ns, excerpt.end_ns), folder / name)
-                cuts.append({"region": region["id"], "path": name} | self.describe(region, excerpt, size))
+                cuts.append(self.describe(region, excerpt, name, size))
         return cuts
 
-    def describe(self, region: dict[str, Any], excerpt: Excerpt, size: int) -> dict[str, Any]:
+    def describe(self, region: MeasuredRegion, excerpt: Excerpt, path: str, size: int) -> LoopCut:
         span = self.store.span
         return {
+            "region": region["id"],
+            "path": path,
             "begin_ns": excerpt.begin_ns,
             "end_ns": excerpt.end_ns,
             "first_iteration": excerpt.first + 1,
@@ -59,10 +62,10 @@ class Cutter:
             "reduction": self.store.manifest.text_bytes / size,
             "time_reduction": _time(region) / (excerpt.end_ns - excerpt.begin_ns),
             "weight": _time(region) / (span.end - span.begin),
-            "error": excerpt.error,
+            "error": cast(CutError, excerpt.error),
         }
 
-    def region(self, number: int | None) -> dict[str, Any]:
+    def region(self, number: int | None) -> MeasuredRegion:
         """The region with this id, or the top-level one that takes most time."""
         chosen = [r for r in self.regions if (r["parent"] is None if number is None else r["id"] == number)]
         if not (region := main_loop(chosen)):
@@ -71,7 +74,7 @@ class Cutter:
             raise InputError(f"{self.store.path.parent}: the run {problem}; cut it by time with --from and --to")
         return region
 
-    def excerpt(self, region: dict[str, Any], count: int | None, tolerance: float) -> Excerpt:
+    def excerpt(self, region: MeasuredRegion, count: int | None, tolerance: float) -> Excerpt:
         nested = any(
             other["parent"] == region["id"] and other["iterations"] >= 4 * region["iterations"]
             for other in self.regions
@@ -83,7 +86,7 @@ class Cutter:
         return representative(self.activity, region, rows, count=count, tolerance=tolerance, nested=nested)
 
     def fit(
-        self, filters: Selection, region: dict[str, Any] | None, size: int, tolerance: float, path: Path
+        self, filters: Selection, region: MeasuredRegion | None, size: int, tolerance: float, path: Path
     ) -> tuple[Selection, Excerpt | None]:
         """As many of a loop's iterations as fit in `size` bytes; failing one, as much time as fits."""
         selection = filters
@@ -142,5 +145,5 @@ def cluster_annotations(clusters: Path | None) -> Annotations:
     return Annotations(label_table(clusters), label_names(clusters)) if clusters else Annotations()
 
 
-def _time(region: dict[str, Any]) -> int:
+def _time(region: MeasuredRegion) -> int:
     return region["efficiency"]["runtime_ns"]

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from traceprism.efficiency.measure import measure
+from traceprism.model.results.efficiency import Factors
+from traceprism.model.results.structure import MeasuredRegion
 from traceprism.spans.activity import Activity
 from traceprism.support.arrays import Columns, length
 
@@ -40,7 +42,7 @@ def _misfit(error: Columns) -> np.ndarray:
 
 
 def representative(
-    activity: Activity, region: dict[str, Any], rows: Columns, *, count: int | None, tolerance: float, nested: bool
+    activity: Activity, region: MeasuredRegion, rows: Columns, *, count: int | None, tolerance: float, nested: bool
 ) -> Excerpt:
     """The best `count` iterations; without it, the fewest whose errors are within `tolerance`.
 
@@ -49,7 +51,9 @@ def representative(
     tried: list[Excerpt] = []
     threads = len(activity.active_threads)
     sums = {name: np.r_[0, np.nan_to_num(rows[name].astype(float)).cumsum()] for name in _SUMMED}
-    whole = {name: region["efficiency"][name] or 0 for name in _TOTALS} | {"iterations": region["iterations"]}
+    whole = {name: cast(Factors, region["efficiency"])[name] or 0 for name in _TOTALS} | {
+        "iterations": region["iterations"]
+    }
     whole["useful_max_ns"] = sums["useful_max_ns"][-1] / sums["runtime_ns"][-1] * whole["runtime_ns"]  # per iteration
     for tier, (counts, clean) in enumerate(_tiers(length(rows), count, nested)):
         firsts = [
@@ -109,10 +113,10 @@ def _shortlist(
 
 
 def _measure(
-    activity: Activity, region: dict[str, Any], rows: Columns, windows: list[tuple[int, int]]
+    activity: Activity, region: MeasuredRegion, rows: Columns, windows: list[tuple[int, int]]
 ) -> list[Excerpt]:
     edges = [np.array([[rows["begin_ns"][first], rows["end_ns"][first + size - 1]]]) for first, size in windows]
-    whole, excerpts = region["efficiency"], []
+    whole, excerpts = cast(Any, region["efficiency"]), []
     for (first, size), ((begin, end),), measured in zip(
         windows, edges, measure(activity, edges, "representative", calls=False), strict=True
     ):

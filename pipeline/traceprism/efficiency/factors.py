@@ -104,6 +104,7 @@ class Usage:
             "busiest": {
                 "rank": int(rank[useful.argmax()]),
                 "ranks": format_ranges(busiest[:_LISTED_RANKS]),
+                "rank_list": busiest[:_LISTED_RANKS].tolist(),
                 "count": len(busiest),
             },
         }

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from traceprism.findings.scope import Finding, Scope, cluster_place
-from traceprism.store.selection import parse_ranges
-from traceprism.summary import call_at
+from traceprism.model.results.sites import call_at
 from traceprism.support.units import counted, format_duration, format_size
 
 _FEW_RANKS = 0.25  # of all: more than these are not singled out as slow
@@ -38,10 +37,9 @@ def factor_findings(scope: Scope) -> Iterator[Finding]:
 
 def _imbalance(scope: Scope, cost: float) -> Finding:
     efficiency, busiest = scope.efficiency, scope.efficiency["busiest"]
-    ranges = parse_ranges(busiest["ranks"])
-    listed = np.concatenate([np.arange(first, last + 1) for first, last in ranges])
+    listed = np.array(busiest["rank_list"])
     ranks = f"rank{'s' * (busiest['count'] > 1)} {busiest['ranks'].replace(',', ', ')}"
-    if len(ranges) > _SHOWN_RANGES or len(listed) < busiest["count"]:
+    if np.count_nonzero(np.diff(listed) > 1) >= _SHOWN_RANGES or len(listed) < busiest["count"]:
         ranks = f"rank {busiest['rank']} and {counted(busiest['count'] - 1, 'other')}"
     if len(listed) < busiest["count"]:  # the summary names only the first of them
         listed = scope.threads["rank"][np.argsort(-scope.threads["useful_ns"], kind="stable")[: busiest["count"]]]

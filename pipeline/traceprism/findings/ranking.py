@@ -22,7 +22,7 @@ _OVERHEADS = {  # the kinds of call, and what they are
 }
 
 
-def rank_findings(summary: dict[str, Any], activity: Activity, table: Path) -> list[dict[str, Any]]:
+def rank_findings(summary: Any, activity: Activity, table: Path) -> list[dict[str, Any]]:
     """Factors are judged in the main loops where those make up most of the run, and else in the whole run."""
     run = Scope(summary, take(activity.thread_totals, activity.active_threads))
     loops = [

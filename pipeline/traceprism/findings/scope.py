@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from traceprism.model.operations import PERTURBING_KINDS
-from traceprism.summary import call_at, main_loop, rank_factors
+from traceprism.model.results.efficiency import rank_factors
+from traceprism.model.results.sites import call_at
+from traceprism.model.results.structure import main_loop
 from traceprism.support.arrays import Columns
 
 OVERHEAD_COLUMNS = ["io_ns", "flush_ns", "untraced_ns"]
@@ -32,7 +34,7 @@ class Scope:
         return f"loop {self.region['id']}" if self.region else "the run"
 
     @property
-    def efficiency(self) -> dict[str, Any]:
+    def efficiency(self) -> Any:
         return (self.region or self.summary)["efficiency"]
 
     @property

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from traceprism.clustering.labels import NOISE, label_names
 from traceprism.efficiency.factors import hybrid_factors, of_one, replay_factors, run_usage
+from traceprism.model.results.structure import MeasuredRegion
 from traceprism.replay.matrix import matrix_graph
 from traceprism.replay.plan import Edges
 from traceprism.replay.semantics import NETWORK_KINDS, sends
@@ -29,7 +30,7 @@ def replay_run(
     activity: Activity,
     folder: Path,
     settings: ReplaySettings,
-    regions: list[dict[str, Any]],
+    regions: list[MeasuredRegion],
     table: Path,
     clusters: Path,
 ) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def replay_run(
     Returns the summary's `efficiency`, `regions`, `waits` and `communication`.
     """
     usage, span = run_usage(activity, store.span), store.span
-    wholes = [usage.efficiency() | usage.balance(activity), *(region["efficiency"] for region in regions)]
+    wholes: list[Any] = [usage.efficiency() | usage.balance(activity), *(region["efficiency"] for region in regions)]
     loops = [iterations.read_edges(table, region["id"]) for region in regions]
     has_mpi = any(site.kind in NETWORK_KINDS for site in activity.index.sites)
     rank = activity.thread_totals["rank"][activity.active_threads]

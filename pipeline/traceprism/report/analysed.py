@@ -6,23 +6,28 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import zarr
 
+from traceprism.model.results.cuts import LoopCut
+from traceprism.model.results.structure import Region
+from traceprism.model.results.summary import Summary
 from traceprism.model.window import Window
 from traceprism.report.plots import TimeUnit
 from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
-from traceprism.structure import iterations
-from traceprism.summary import Json
+from traceprism.structure.iterations import FILE, read_iterations
+from traceprism.support.arrays import Columns
 from traceprism.support.layout import BURSTS, SIGNALS, STORE
+
+_BATCH_ITERATIONS = 1 << 17
 
 
 @dataclass(frozen=True)
 class Analysed:
+    """A result folder and its summary, with what several sections derive from them."""
+
     folder: Path
-    summary: Json
+    summary: Summary
 
     @cached_property
     def store(self) -> Store:
@@ -42,6 +47,7 @@ class Analysed:
 
     @property
     def thread_time_ns(self) -> int:
+        """The run time summed over the threads that have a state."""
         return self.runtime_ns * len(self.activity.active_threads)
 
     @property
@@ -50,12 +56,12 @@ class Analysed:
 
     @property
     def rank(self) -> np.ndarray:
-        """Of each thread."""
+        """The rank of each thread."""
         return self.activity.thread_totals["rank"]
 
     @cached_property
     def threads_per_rank(self) -> np.ndarray:
-        """Those that have a state."""
+        """For each rank, the number of its threads that have a state."""
         return np.bincount(self.rank[self.activity.active_threads], minlength=self.summary["trace"]["ranks"])
 
     @cached_property
@@ -67,24 +73,29 @@ class Analysed:
         return "Rank.thread" if self.is_threaded else "Rank"
 
     def thread_names(self, threads: np.ndarray) -> list[str]:
+        """`3` for the only thread of rank 3, and `3.1` for its second of several."""
         ranks = self.rank[threads]
         places = zip(ranks.tolist(), (threads - np.searchsorted(self.rank, ranks)).tolist(), strict=True)
         return [f"{rank}.{thread}" if self.is_threaded else str(rank) for rank, thread in places]
 
     @cached_property
-    def loops(self) -> list[Json]:
-        """By falling time, those at the top first: the first is the main loop."""
-        return sorted(self.summary["regions"], key=lambda own: (self.depth(own) > 0, -own["efficiency"]["runtime_ns"]))
+    def loops(self) -> list[Region]:
+        """The top-level loops and then the nested ones, each by falling time. The first is the main loop."""
+        regions = self.summary["regions"]
+        return sorted(regions, key=lambda loop: (loop["parent"] is not None, -loop["efficiency"]["runtime_ns"]))
 
-    def depth(self, loop: Json) -> int:
-        parent = next((own for own in self.summary["regions"] if own["id"] == loop["parent"]), None)
+    def depth(self, loop: Region) -> int:
+        """The number of loops that hold `loop`."""
+        parent = next((other for other in self.summary["regions"] if other["id"] == loop["parent"]), None)
         return 1 + self.depth(parent) if parent else 0
 
-    def share(self, loop: Json) -> float:
+    def share(self, loop: Region) -> float:
+        """The share of the run time that `loop` takes."""
         return loop["efficiency"]["runtime_ns"] / self.runtime_ns
 
     @property
-    def main_cut(self) -> Json | None:
+    def main_cut(self) -> LoopCut | None:
+        """The trimmed trace of the main loop."""
         return next((cut for cut in self.summary["trimmed"] if cut["region"] == self.loops[0]["id"]), None)
 
     def time_holding(self, bursts: int) -> int:
@@ -94,18 +105,16 @@ class Analysed:
     def signal(self, name: str) -> zarr.Array:
         return zarr.open_array(self.folder / SIGNALS / name, mode="r", zarr_format=3)
 
-    def iterations(self, loop: Json, names: list[str]) -> Iterator[pa.Table]:
-        """A row group at a time, and in Arrow, where the causes of perturbation stay codes."""
-        file = pq.ParquetFile(pa.OSFile(str(self.folder / iterations.FILE)), read_dictionary=["perturbation"])
-        column = file.schema_arrow.get_field_index("region")
-        for group in range(file.num_row_groups):
-            if file.metadata.row_group(group).column(column).statistics.min == loop["id"]:
-                yield file.read_row_group(group, names, use_threads=False)
+    def iterations(self, loop: Region, names: list[str]) -> Iterator[Columns]:
+        """These columns of a loop's iterations, a batch at a time, so that a long loop needs little memory."""
+        for first in range(0, loop["iterations"], _BATCH_ITERATIONS):
+            rows = slice(first, first + _BATCH_ITERATIONS)
+            yield read_iterations(self.folder / FILE, names, region=loop["id"], rows=rows)
 
     def boundaries(self, begin: int, end: int) -> np.ndarray:
         """Where the main loop's iterations begin and end within a short stretch."""
-        within = {"region": self.loops[0]["id"], "window": Window(begin, end)}
+        main, window = self.loops[0]["id"], Window(begin, end)
         edges = np.union1d(
-            *iterations.read_iterations(self.folder / iterations.FILE, ["begin_ns", "end_ns"], **within).values()
+            *read_iterations(self.folder / FILE, ["begin_ns", "end_ns"], region=main, window=window).values()
         )
         return edges[(edges >= begin) & (edges <= end)]

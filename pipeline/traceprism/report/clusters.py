@@ -3,6 +3,8 @@
 import numpy as np
 
 from traceprism.clustering.labels import NOISE, label_table, read_examples
+from traceprism.model.results.clustering import Cluster, ClusterTrend
+from traceprism.model.results.sites import source_line
 from traceprism.model.window import Window
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -24,7 +26,6 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.reducing import block_size
-from traceprism.summary import Json, source_line
 from traceprism.support.arrays import Columns, concat, length, take
 from traceprism.support.layout import CLUSTERS
 from traceprism.support.units import counted
@@ -62,12 +63,13 @@ def colour(cluster: int) -> str:
 def _groups(labels: np.ndarray) -> list[tuple[int, str, np.ndarray]]:
     """Each colour's cluster, name and rows. Only the largest clusters have a colour of their own."""
     group = (labels - NOISE).clip(_UNCLUSTERED, _OTHERS)
-    names = {own: f"Cluster {own}" for own in range(1, _OTHERS)} | {_OTHERS: "Smaller clusters", _UNCLUSTERED: "Noise"}
-    return [(own, name, rows) for own, name in names.items() if len(rows := np.flatnonzero(group == own))]
+    names = {cluster: f"Cluster {cluster}" for cluster in range(1, _OTHERS)}
+    names |= {_OTHERS: "Smaller clusters", _UNCLUSTERED: "Noise"}
+    return [(cluster, name, rows) for cluster, name in names.items() if len(rows := np.flatnonzero(group == cluster))]
 
 
-def _table(listed: list[Json], ranks: int) -> Table:
-    has_ipc, has_trend = (any(cluster[name] for cluster in listed) for name in ("ipc", "trend"))
+def _table(listed: list[Cluster], ranks: int) -> Table:
+    has_ipc, has_trend = any(cluster["ipc"] for cluster in listed), any(cluster["trend"] for cluster in listed)
     has_balance = ranks > 1
     rows: list[Row] = [
         [
@@ -89,21 +91,21 @@ def _table(listed: list[Json], ranks: int) -> Table:
     return Table("Clusters by time", heads, rows, caption, shown=len(plots.COLOURS))
 
 
-def _trend(trend: Json | None) -> str:
+def _trend(trend: ClusterTrend | None) -> str:
     return MISSING if not trend else "steady" if trend["direction"] == "steady" else f"{trend['change']:+.0%}"
 
 
-def _place(cluster: Json) -> Cell:
-    ends = [cluster["locations"][0][end] or {} for end in ("from", "to")] if cluster["locations"] else []
+def _place(cluster: Cluster) -> Cell:
+    ends = [end for place in cluster["locations"][:1] for end in (place["from"], place["to"])]
     if not any(ends):
         return Cell(MISSING)
-    details = [" → ".join(dict.fromkeys(filter(None, (source_line(end.get("location")) for end in ends))))]
+    details = [" → ".join(dict.fromkeys(filter(None, (source_line(end["location"]) for end in ends if end))))]
     details += [
         f"{driver['counter']} {driver['direction']} with rising {spelled(axis['rising'])}"
         for axis in cluster["shape"] or ()
         for driver in axis["drivers"][:1]
     ][:1]
-    return Cell(" → ".join(end.get("call", "…") for end in ends), "\n".join(filter(None, details)))
+    return Cell(" → ".join(end["call"] if end else "…" for end in ends), "\n".join(filter(None, details)))
 
 
 def _scatter(run: Analysed) -> Figure:
@@ -128,15 +130,15 @@ def _scatter(run: Analysed) -> Figure:
 
 
 def _cloud(cluster: int, name: str, points: Columns) -> Spec:
-    own = _UNCLUSTERED < cluster < _OTHERS
+    is_coloured = _UNCLUSTERED < cluster < _OTHERS
     marker: Spec = {"size": 4, "opacity": 0.5}
-    if own:
+    if is_coloured:
         marker = {"size": 7 if length(points) > 30 else 10, "opacity": 0.75, "symbol": plots.SYMBOLS[cluster - 1]}
     hover = f"{_hover_name(cluster)}, rank %{{customdata[1]}}<br>%{{text}}<extra></extra>"
     return plots.marks(name, plots.typed(points["x"]), plots.typed(points["y"]), colour(cluster), hover, **marker) | {
         "customdata": plots.typed(np.column_stack([points["label"] - NOISE, points["rank"]]), "i4"),
         "text": [duration(ns) for ns in points["duration"].tolist()],
-        "zorder": int(own),
+        "zorder": int(is_coloured),
     }
 
 
@@ -220,7 +222,7 @@ def _read_window(run: Analysed, threads: np.ndarray, begin: int, end: int) -> tu
     """The longest bursts, and an end early enough for them to hold nearly all of the useful time."""
     table, shown = label_table(run.folder / CLUSTERS), np.zeros(run.summary["trace"]["threads"], bool)
     shown[threads] = True
-    parts = [take(own, shown[own["thread"]]) for own in table.scan(window=Window(begin, end))]
+    parts = [take(rows, shown[rows["thread"]]) for rows in table.scan(window=Window(begin, end))]
     bursts = concat(parts or [table.layout.empty()])
     while True:
         bursts = take(bursts, (bursts["begin_ns"] < end) & (bursts["end_ns"] > begin))

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceprism.model.results.sites import source_line
 from traceprism.replay import matrix
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -16,6 +17,7 @@ from traceprism.report.parts import (
     Cell,
     Figure,
     Pair,
+    Row,
     Spec,
     Table,
     Text,
@@ -25,7 +27,6 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.reducing import block_size
-from traceprism.summary import source_line
 from traceprism.support.layout import REPLAY
 from traceprism.support.units import counted, format_size
 
@@ -36,7 +37,7 @@ _WAITS = {"late_sender": "for a late sender", "late_receiver": "for a late recei
 def calls(run: Analysed) -> list[Block]:
     if not (profile := run.summary["profile"]):
         return [Absent("The trace records no calls or functions.")]
-    rows = [
+    rows: list[Row] = [
         [
             call["name"],
             words(call["kind"]),
@@ -66,11 +67,11 @@ def waits(run: Analysed) -> list[Block]:
         return [duration(ns), share_cell(ns / total)]
 
     sites = [
-        [Cell(own["name"], source_line(own["location"])), words(own["kind"]), *cost(own["wait_ns"])]
-        for own in found["sites"]
+        [Cell(site["name"], source_line(site["location"])), words(site["kind"]), *cost(site["wait_ns"])]
+        for site in found["sites"]
     ]
-    ranks = [[f"Rank {own['rank']}", *cost(own["caused_ns"])] for own in found["ranks"]]
-    clusters = [[_cluster(own["cluster"]), *cost(own["caused_ns"])] for own in found["clusters"]]
+    ranks = [[f"Rank {late['rank']}", *cost(late["caused_ns"])] for late in found["ranks"]]
+    clusters = [[_cluster(late["cluster"]), *cost(late["caused_ns"])] for late in found["clusters"]]
     heads = [">Waiting", ">Share of the waiting"]
     causes = [
         Table("Who is waited for", ["Late rank", *heads], ranks, "The rank that arrived last.", 5),
@@ -96,7 +97,7 @@ def messages(run: Analysed) -> list[Block]:
     counted_together = totals["ranks_per_block"]
     group = block_size(ranks, _SIDE * counted_together) * counted_together
     sums = read_matrix(run.folder / REPLAY / matrix.FILE, ranks, group)
-    views = {words(name): _matrix(own, name, ranks, group) for name, own in sums.items() if own.any()}
+    views = {words(name): _matrix(cells, name, ranks, group) for name, cells in sums.items() if cells.any()}
     text = f"{counted(totals['messages'], 'message')} carry {format_size(totals['bytes'])}"
     text += f" between {counted(totals['pairs'], 'pair')} of ranks" * (counted_together == 1)
     text += f", {format_size(totals['bytes'] / totals['messages'])} each on average."

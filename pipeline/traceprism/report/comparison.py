@@ -181,7 +181,7 @@ def _components(study: Json) -> Figure:
 
 
 def _efficiency(study: Json) -> list[Block]:
-    runs = study["runs"]
+    runs: list[Any] = study["runs"]
     if study["difference"]:
         return efficiency_tree(list(zip(("First", "Second"), runs, strict=True)))
     if len(runs) <= _COLUMNS or not study["grouping"]:

@@ -1,14 +1,17 @@
 """The POP efficiency tree, and the useful time of each rank."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from traceprism.model.results.efficiency import Efficiency, all_factors
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import MISSING, Absent, Block, Cell, Figure, Spec, Table, number, percent, spelled, words
 from traceprism.report.reducing import extremes
-from traceprism.summary import Json, all_factors
 
-# Field, depth, and what a low value means.
+type _Factor = tuple[str, int, str]  # its field, its depth in the tree, and what a low value means
+
 _PARALLEL = ("parallel_efficiency", 0, "Threads spend their time outside computation")
 _BY_CAUSE = (
     _PARALLEL,
@@ -61,47 +64,53 @@ def _grade(value: float) -> int:
     return next(index for index, (least, *_) in enumerate(_GRADES) if round(value, 3) >= least)
 
 
-def efficiency_tree(columns: list[tuple[str, Json]]) -> list[Block]:
+def efficiency_tree(columns: Sequence[tuple[str, Efficiency]]) -> list[Block]:
     """The factors of each named column, and why any were not measured."""
-    heads, fields = [name for name, _ in columns], [all_factors(own) for _, own in columns]
+    heads, efficiencies = [name for name, _ in columns], [efficiency for _, efficiency in columns]
     caption = (
         "Each factor is the product of those indented under it, so follow the lowest one down. "
         "Green is 80% or more, yellow ▽ is 60 to 80%, and red ▼ is less."
     )
-    tables = [
-        _table("efficiency", "POP efficiency factors", (_GLOBAL, *_BY_CAUSE, *_SCALABILITY), heads, fields, caption)
-    ]
-    if any(own.get("hybrid") for own in fields):
+    factors = _GLOBAL, *_BY_CAUSE, *_SCALABILITY
+    tables = [_table("efficiency", "POP efficiency factors", factors, heads, efficiencies, caption)]
+    if any(efficiency["hybrid"] for efficiency in efficiencies):
         caption = "MPI's factors count all time outside MPI as useful. OpenMP's are what remains."
-        tables.append(_table("hybrid", "The same, split between MPI and OpenMP", _BY_LEVEL, heads, fields, caption))
-    return [*tables, *_not_measured(fields)]
+        tables.append(
+            _table("hybrid", "The same, split between MPI and OpenMP", _BY_LEVEL, heads, efficiencies, caption)
+        )
+    return [*tables, *_not_measured(efficiencies)]
 
 
-def _table(name: str, title: str, factors: tuple, heads: list[str], fields: list[Json], caption: str) -> Table:
-    tree = [row for row in factors if row is _PARALLEL or any(own.get(row[0]) is not None for own in fields)]
-    if all((own.get("load_balance_between_nodes") or 1) > 1 - 1e-9 for own in fields):  # as on one node
+def _table(
+    name: str, title: str, factors: Sequence[_Factor], heads: list[str], efficiencies: list[Efficiency], caption: str
+) -> Table:
+    """A row for each of `factors` that tells something, and a column for each of `efficiencies`."""
+    columns = [all_factors(efficiency) for efficiency in efficiencies]
+    tree = [row for row in factors if row is _PARALLEL or any(column.get(row[0]) is not None for column in columns)]
+    if all((column["load_balance_between_nodes"] or 1) > 1 - 1e-9 for column in columns):  # as on one node
         tree = [row for row in tree if not row[0].endswith("_nodes")]
-    if any(own.get("hybrid") for own in fields):  # idle threads would count as serialisation; MPI's own split is shown
+    if any(efficiency["hybrid"] for efficiency in efficiencies):
+        # Idle threads would count as serialisation, so only MPI's own split is shown.
         tree = [row for row in tree if row[0] not in ("serialization_efficiency", "transfer_efficiency")]
     top, explained = min(depth for _, depth, _ in tree), len(heads) <= 6
-    values = [[own.get(field) for own in fields] for field, *_ in tree]
+    values = [[column.get(field) for column in columns] for field, *_ in tree]
     rows = [
-        [Cell(words(field), indent=depth - top), *map(graded, own), *[Cell("", meaning)] * explained]
-        for (field, depth, meaning), own in zip(tree, values, strict=True)
+        [Cell(words(field), indent=depth - top), *map(graded, shares), *[Cell("", meaning)] * explained]
+        for (field, depth, meaning), shares in zip(tree, values, strict=True)
     ]
-    if factors is not _BY_LEVEL and any(own.get("ipc") for own in fields):
-        ipc = [Cell(number(own.get("ipc"), ".2f")) for own in fields]
+    if factors is not _BY_LEVEL and any(column["ipc"] for column in columns):
+        ipc = [Cell(number(column["ipc"], ".2f")) for column in columns]
         rows.append([Cell("Instructions per cycle"), *ipc, *[Cell("")] * explained])
     labels = ["\xa0" * 5 * (depth - top) + words(field) for field, depth, _ in tree]
     picture = Figure(name, "", "", {"": _picture(labels, heads, values)})
-    columns = ["Factor", *(f">{head}" for head in heads), *["When it is low"] * explained]
-    return Table(title, columns, rows, caption, len(rows), picture)
+    titles = ["Factor", *(f">{head}" for head in heads), *["When it is low"] * explained]
+    return Table(title, titles, rows, caption, len(rows), picture)
 
 
-def _not_measured(fields: list[Json]) -> list[Block]:
+def _not_measured(efficiencies: list[Efficiency]) -> list[Block]:
     by_reason: dict[str, dict[str, None]] = {}
-    for own in fields:
-        for name, reason in (own.get("not_measured") or {}).items():
+    for efficiency in efficiencies:
+        for name, reason in efficiency["not_measured"].items():
             if not name.endswith("_ns"):
                 by_reason.setdefault(reason, {})[spelled(name)] = None
     return [Absent(f"Not measured: {' and '.join(names)}, because {reason}.") for reason, names in by_reason.items()]
@@ -122,7 +131,7 @@ def _picture(names: list[str], heads: list[str], values: list[list[float | None]
         "showscale": False,
     }
     bare = {"showgrid": False, "zeroline": False, "automargin": True, "ticks": ""}
-    x = bare | {"side": "top", "tickvals": list(range(len(heads))), "ticktext": [plots.label(own) for own in heads]}
+    x = bare | {"side": "top", "tickvals": list(range(len(heads))), "ticktext": [plots.label(head) for head in heads]}
     y = bare | {"autorange": "reversed", "showticklabels": False}
     place = {"xref": "paper", "x": 0, "xanchor": "left", "xshift": -290, "showarrow": False, "font": {"size": 13}}
     labels = [place | {"y": row, "text": name} for row, name in enumerate(names)]

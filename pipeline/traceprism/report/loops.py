@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from traceprism.model.results.structure import Region
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, duration, percent, share_cell, words
 from traceprism.report.reducing import Envelope, block_size
-from traceprism.summary import Json
 from traceprism.support.units import counted
 
 _POINTS, _OUTLIERS, _VIEWS = 2000, 200, 6
@@ -35,14 +35,14 @@ def loops(run: Analysed) -> list[Block]:
     return [table, Figure("iterations", "Iteration times", caption, views)]
 
 
-def _row(run: Analysed, loop: Json) -> Row:
+def _row(run: Analysed, loop: Region) -> Row:
     perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
     remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
     if loop["drifts"]:
         amount = f"by {abs(loop['drift']):.0%} of its median" if abs(loop["drift"]) < 1 else "steeply"
         remarks.append(f"The period {'grows' if loop['drift'] > 0 else 'shrinks'} {amount}.")
     source, *witnesses = loop["evidence"]
-    others = [own for own in witnesses if not own.startswith("autocorrelation")]
+    others = [witness for witness in witnesses if not witness.startswith("autocorrelation")]
     if signals := len(witnesses) - len(others):
         others.insert(0, counted(signals, "signal"))
     source += f", confirmed by {' and '.join(others)}" * bool(others)
@@ -57,24 +57,24 @@ def _row(run: Analysed, loop: Json) -> Row:
     ]
 
 
-def _read(run: Analysed, loop: Json, unit: plots.TimeUnit) -> tuple[Envelope, Envelope, list[tuple[float, int, str]]]:
+def _read(run: Analysed, loop: Region, unit: plots.TimeUnit) -> tuple[Envelope, Envelope, list[tuple[float, int, str]]]:
     """The times and efficiencies; and the time, number and cause of the longest perturbed iterations."""
     count = loop["iterations"]
     size = 1 if count <= _POINTS else block_size(count, _POINTS // 4)
     times, efficiencies = Envelope(count, size), Envelope(count, size)
     worst: list[tuple[float, int, str]] = []
     for rows in run.iterations(loop, ["iteration", "runtime_ns", "parallel_efficiency", "perturbed", "perturbation"]):
-        first, lengths = rows["iteration"][0].as_py() - 1, rows["runtime_ns"].to_numpy() / unit.ns
+        first, lengths = int(rows["iteration"][0]) - 1, rows["runtime_ns"] / unit.ns
         times.add(first, lengths)
-        efficiencies.add(first, 100 * rows["parallel_efficiency"].to_numpy())
-        perturbed = np.flatnonzero(rows["perturbed"].to_numpy())
+        efficiencies.add(first, 100 * rows["parallel_efficiency"])
+        perturbed = np.flatnonzero(rows["perturbed"])
         longest = perturbed[np.argsort(-lengths[perturbed], kind="stable")[:_OUTLIERS]].tolist()
-        worst += [(lengths[at], first + at + 1, rows["perturbation"][at].as_py()) for at in longest]
+        worst += [(lengths[at], first + at + 1, rows["perturbation"][at]) for at in longest]
         worst = heapq.nlargest(_OUTLIERS, worst, key=itemgetter(0))
     return times, efficiencies, sorted(worst, key=itemgetter(1))
 
 
-def _iterations(run: Analysed, loop: Json) -> Spec:
+def _iterations(run: Analysed, loop: Region) -> Spec:
     unit, count = plots.TimeUnit.fitting(loop["median_period_ns"]), loop["iterations"]
     times, efficiencies, worst = _read(run, loop, unit)
     hover = f"iteration %{{x:,}}: %{{y:.4~g}} {unit.name}"

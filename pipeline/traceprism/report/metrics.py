@@ -1,13 +1,15 @@
 """Sensors and I/O: their signals, the energy used and the period of the I/O."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import zarr
 
+from traceprism.model.results.metrics import Energy, InputOutput, Metrics, MetricSignal
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Absent, Block, Cell, Figure, Row, Spec, Table, Text, duration, number, percent
 from traceprism.report.reducing import block_means, block_size, extremes
-from traceprism.summary import Json
 from traceprism.support.layout import METRICS
 from traceprism.support.units import counted, format_size
 
@@ -21,7 +23,7 @@ def metrics(run: Analysed) -> list[Block]:
     blocks: list[Block] = [_io(found["io"])]
     if found["not_found"]:
         blocks.append(Text(f"These names in the settings match nothing: {', '.join(found['not_found'])}."))
-    sensors = sorted(found["energy"], key=lambda own: -(own["energy"] or 0))
+    sensors = sorted(found["energy"], key=lambda sensor: -(sensor["energy"] or 0))
     if found["signals"]:
         blocks.append(_signals(run, found, sensors))
     blocks.append(_energy(run, sensors) if sensors else Absent("The trace records no power or energy."))
@@ -31,19 +33,21 @@ def metrics(run: Analysed) -> list[Block]:
             "fast the power swings at each time."
         )
         blocks.append(
-            Figure("power", "Power: trend and swings", caption, _views(trends, [_modes(run, own) for own in trends]))
+            Figure(
+                "power", "Power: trend and swings", caption, _views(trends, [_modes(run, sensor) for sensor in trends])
+            )
         )
     return blocks
 
 
-def _io(io: Json | None) -> Block:
+def _io(io: InputOutput | None) -> Block:
     if not io:
         return Absent("The trace records no I/O.")
     text = f"I/O takes {duration(io['total_ns'])} over all threads, in {counted(io['calls'], 'call')}"
     text += f" that move {format_size(io['bytes'])}. " if io["bytes"] else ". "
     if io["period_ns"] is None:
         return Text(text + "It is not periodic.")
-    rhythm = f"every {duration(io['period_ns'])}, {counted(io['bursts'], 'time')}"
+    rhythm = f"every {duration(io['period_ns'])}, {counted(io['bursts'] or 0, 'time')}"
     return Text(f"{text}It comes {rhythm}, with confidence {io['confidence']:.2f}.")
 
 
@@ -51,18 +55,18 @@ def _array(run: Analysed, name: str) -> np.ndarray:
     return np.asarray(zarr.open_array(run.folder / _SIGNALS / name, mode="r", zarr_format=3)[:])
 
 
-def _views(sensors: list[Json], figures: list[Spec]) -> dict[str, Spec]:
-    """Labels may repeat, and names do not."""
-    labels = [own["label"] for own in sensors]
+def _views(signals: Sequence[Energy | MetricSignal], figures: list[Spec]) -> dict[str, Spec]:
+    """Each figure under its signal's label or, where labels repeat, under its name, which is unique."""
+    labels = [signal["label"] for signal in signals]
     return {
-        own["label" if labels.count(own["label"]) == 1 else "name"]: figure
-        for own, figure in zip(sensors, figures, strict=True)
+        signal["label"] if labels.count(signal["label"]) == 1 else signal["name"]: figure
+        for signal, figure in zip(signals, figures, strict=True)
     }
 
 
-def _signals(run: Analysed, found: Json, sensors: list[Json]) -> Figure:
-    first = [(found["io"] or {}).get("signal"), *(sensor["name"] for sensor in sensors)]
-    drawn = sorted(found["signals"], key=lambda own: [*first, own["name"]].index(own["name"]))[:_DRAWN]
+def _signals(run: Analysed, found: Metrics, sensors: list[Energy]) -> Figure:
+    first = [found["io"]["signal"] if found["io"] else None, *(sensor["name"] for sensor in sensors)]
+    drawn = sorted(found["signals"], key=lambda signal: [*first, signal["name"]].index(signal["name"]))[:_DRAWN]
     figures = []
     for signal in drawn:
         values = _array(run, signal["name"])
@@ -79,7 +83,7 @@ def _signals(run: Analysed, found: Json, sensors: list[Json]) -> Figure:
     return Figure("metrics", "Recorded signals", caption, _views(drawn, figures))
 
 
-def _energy(run: Analysed, sensors: list[Json]) -> Table:
+def _energy(run: Analysed, sensors: list[Energy]) -> Table:
     kinds = [phase["kind"] for phase in run.summary["phases"]]
     shown = list(dict.fromkeys(kinds)) if len(set(kinds)) > 1 else []
 
@@ -90,10 +94,10 @@ def _energy(run: Analysed, sensors: list[Json]) -> Table:
     rows: list[Row] = []
     for sensor in sensors:
         unit, phases = sensor["unit"], list(zip(kinds, sensor["phases"], strict=True))
-        by_kind = [[energy for own, energy in phases if own == kind and energy is not None] for kind in shown]
-        per_iteration = {own["region"]: own["per_iteration"] for own in sensor["regions"]}
+        by_kind = [[energy for phase, energy in phases if phase == kind and energy is not None] for kind in shown]
+        per_iteration = {loop["region"]: loop["per_iteration"] for loop in sensor["regions"]}
         row: Row = [Cell(sensor["label"]), amount(sensor["energy"], unit), amount(sensor["mean_power"], unit and "W")]
-        row += [amount(sum(own) if own else None, unit) for own in by_kind]
+        row += [amount(sum(energies) if energies else None, unit) for energies in by_kind]
         row += [amount(per_iteration.get(loop["id"]), unit) for loop in run.loops[:1]]
         rows.append([*row, percent(sensor["coverage"], 0)])
     heads = ["Sensor", ">Energy", ">Mean power", *(f">In {kind}" for kind in shown)]
@@ -104,7 +108,7 @@ def _energy(run: Analysed, sensors: list[Json]) -> Table:
     return Table("Energy", [*heads, ">Run covered"], rows, caption, shown=6)
 
 
-def _modes(run: Analysed, sensor: Json) -> Spec:
+def _modes(run: Analysed, sensor: Energy) -> Spec:
     names = ("time_ns", "power", "trend", "frequency_hz", "hilbert")
     time, power, trend, frequency, hilbert = (_array(run, f"modes/{sensor['name']}/{name}") for name in names)
     x, size = time / run.unit.ns, block_size(len(time), _COLUMNS)

@@ -1,5 +1,7 @@
 """The top of a run's report: what the program does, where the time goes and what to open next."""
 
+from traceprism.model.results.efficiency import Efficiency, rank_factors
+from traceprism.model.results.findings import Finding as RankedFinding
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import (
@@ -19,7 +21,6 @@ from traceprism.report.parts import (
     percent,
 )
 from traceprism.report.provenance import shell_line
-from traceprism.summary import Json, rank_factors
 from traceprism.support.units import counted, format_size
 
 _FINDINGS = 8
@@ -27,7 +28,7 @@ _MINOR = 0.02  # of the run: a smaller loop or loss is not spoken of
 
 
 def findings(run: Analysed) -> list[Block]:
-    found = [_finding(own) for own in run.summary["findings"][:_FINDINGS]]
+    found = [_finding(finding) for finding in run.summary["findings"][:_FINDINGS]]
     return [
         Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)])), lead=True),
         Tiles(_tiles(run)),
@@ -37,8 +38,8 @@ def findings(run: Analysed) -> list[Block]:
     ]
 
 
-def _finding(found: Json) -> Finding:
-    cost = "" if found["cost_ns"] is None else f"{duration(found['cost_ns'])} · {percent(found['share'], 0)} of the run"
+def _finding(found: RankedFinding) -> Finding:
+    cost = f"{duration(found['cost_ns'])} · {percent(found['share'], 0)} of the run"
     return Finding(found["title"], found["evidence"], found["severity"], cost)
 
 
@@ -47,7 +48,9 @@ def _structure(run: Analysed) -> str:
         return f"The program runs for {duration(run.runtime_ns)}, and no loop was found in it."
     main, *others = run.loops
     tops = [main, *(loop for loop in others if loop["parent"] is None and run.share(loop) >= _MINOR)]
-    start_up = sum(own["end_ns"] - own["begin_ns"] for own in run.summary["phases"] if own["kind"] == "start-up")
+    start_up = sum(
+        phase["end_ns"] - phase["begin_ns"] for phase in run.summary["phases"] if phase["kind"] == "start-up"
+    )
     opening = f"After {duration(start_up)} of start-up, the" if start_up >= run.runtime_ns / 100 else "The"
     loop = f"{counted(main['iterations'], 'iteration')} of {duration(main['period_ns'])}"
     if len(tops) > 1:
@@ -55,7 +58,7 @@ def _structure(run: Analysed) -> str:
         text += f"The longest has {loop}"
     else:
         text = f"{opening} program spends {percent(run.share(main), 0)} of its time in one loop: {loop}"
-    if inner := next((own for own in run.loops if own["parent"] == main["id"]), None):
+    if inner := next((other for other in run.loops if other["parent"] == main["id"]), None):
         text += f", each with about {inner['iterations'] / main['iterations']:,.0f} inner ones"
     return text + "."
 
@@ -70,7 +73,7 @@ def _computation(run: Analysed) -> str | None:
 
 
 def _calls(run: Analysed) -> str | None:
-    call = next((own for own in run.summary["profile"] if own["kind"].startswith("mpi")), None)
+    call = next((row for row in run.summary["profile"] if row["kind"].startswith("mpi")), None)
     if not call or (share := call["total_ns"] / run.thread_time_ns) < 0.01:
         return None
     return f"The costliest MPI call is {call['name']}, with {percent(share, 0)} of all threads' time."
@@ -95,11 +98,11 @@ def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
     ]
 
 
-def _time_split(efficiency: Json) -> list[Block]:
+def _time_split(efficiency: Efficiency) -> list[Block]:
     """The steps from the mean useful time, by the longest and the ideal run time, to the real one."""
-    useful, hybrid = efficiency["parallel_efficiency"], efficiency["hybrid"]
+    useful, hybrid = efficiency["parallel_efficiency"] or 0, efficiency["hybrid"]
     level = rank_factors(efficiency)
-    mean, longest = level["parallel_efficiency"], level["communication_efficiency"]
+    mean, longest = level["parallel_efficiency"] or 0, level["communication_efficiency"] or 0
     shares = [("useful computation", useful, plots.BLUE)]
     shares += [("threads idle or untraced outside MPI", mean - useful, plots.SKY)] * bool(hybrid)
     shares.append(("load imbalance", longest - mean, plots.ORANGE))

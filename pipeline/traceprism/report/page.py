@@ -35,7 +35,7 @@ def section(title: str, build: Callable[[], Sequence[Block]]) -> Section:
 
 def write_page(path: Path, page: Page) -> None:
     """The scripts come last, so that the text can be read before they load."""
-    figures = ",".join(f"{_json(name)}:{views}" for own in page.sections for name, views in own.figures.items())
+    figures = ",".join(f"{_json(name)}:{views}" for part in page.sections for name, views in part.figures.items())
     scripts = [_plotly_bundle().read_bytes(), (_ASSETS / "report.js").read_bytes()] if figures else []
     hashes = [f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'" for script in scripts]
     text = _template().render(

@@ -69,7 +69,7 @@ def _signal(run: Analysed) -> Signal:
     """The one that repeats best: as stored if that shows an iteration's shape, or else over an excerpt."""
     correlations = run.loops[0]["autocorrelation"] if run.loops else {}
     stored = run.summary["signals"]
-    name = max((own for own in _SIGNALS if own in stored["names"]), key=lambda own: _preference(own, correlations))
+    name = max((name for name in _SIGNALS if name in stored["names"]), key=lambda name: _preference(name, correlations))
     if run.loops and (period := run.loops[0]["median_period_ns"]) < _PER_PERIOD * stored["bin_ns"]:
         begin, end = _around_cut(run, max(min(_PERIODS * period, run.time_holding(_BURSTS)), _CLOSE_UP * period))
         grid = Grid.over(begin, end, _SAMPLES)
@@ -199,7 +199,7 @@ def _spectrum(run: Analysed, signal: Signal, longest: float) -> Spec:
     band = np.unique(np.rint(24 * np.log2(periods)), return_inverse=True)[1]
     shares, centres = np.bincount(band, power) / (power.sum() or 1), np.bincount(band, periods) / np.bincount(band)
     shares, centres = shares[centres <= longest], centres[centres <= longest]
-    options: Spec = {"xaxis": "x2", "text": [duration(own) for own in centres], "showlegend": False}
+    options: Spec = {"xaxis": "x2", "text": [duration(period) for period in centres], "showlegend": False}
     hover = "%{x:.1f}% of the variance at %{text}<extra></extra>"
     return plots.line(
         "Spectrum", plots.typed(100 * shares), plots.typed(np.log10(centres)), plots.BLUE, hover, **options

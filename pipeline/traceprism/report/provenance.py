@@ -5,14 +5,13 @@ import os
 import shlex
 from collections.abc import Iterable
 from importlib.metadata import version
-from typing import Any
 
+from traceprism.model.results.summary import SettingValues, Summary
 from traceprism.report.parts import Block, Code, Table, Text, duration, words
 from traceprism.settings.model import Settings
-from traceprism.summary import Json
 
 
-def reproduction(arguments: Iterable[str], settings: Json) -> list[Block]:
+def reproduction(arguments: Iterable[str], settings: SettingValues) -> list[Block]:
     """The command with the settings that are not defaults, and then all of them. `settings` is as in a summary."""
     defaults, command, rows = Settings().model_dump(mode="json"), ["traceprism", *arguments], []
     for section, values in settings.items():
@@ -27,9 +26,9 @@ def reproduction(arguments: Iterable[str], settings: Json) -> list[Block]:
     return [Code(f"With traceprism {version('traceprism')}", shell_line(command)), table]
 
 
-def _toml(value: Any) -> str:
+def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_toml(key)} = {_toml(own)}" for key, own in value.items()) + "}"
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False)
@@ -51,7 +50,7 @@ def partial_warning(name: str, damage: str) -> str:
     return f"Partial result. {name} is damaged, and only its readable part was analysed: {damage.rstrip('.')}."
 
 
-def trace_input(summary: Json) -> list[Block]:
+def trace_input(summary: Summary) -> list[Block]:
     trace = summary["trace"]
     records = ", ".join(f"{count:,} {kind}" for kind, count in trace["records"].items())
     counters = f"Counters: {', '.join(trace['counters'])}." if trace["counters"] else "It has no hardware counters."
@@ -66,9 +65,9 @@ def trace_input(summary: Json) -> list[Block]:
         if count
     ]
     rows += [
-        [f"Impossibly large readings of {name}", f"{own['absurd']:,}"]
-        for name, own in summary["clustering"]["readings"].items()
-        if own["absurd"]
+        [f"Impossibly large readings of {name}", f"{readings['absurd']:,}"]
+        for name, readings in summary["clustering"]["readings"].items()
+        if readings["absurd"]
     ]
     if rows:
         blocks.append(Table("What was wrong with it", ["Fault", ">Amount"], rows, "The analysis worked around these."))

@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from traceprism.model.results.summary import Summary
 from traceprism.report import communication
 from traceprism.report.analysed import Analysed
 from traceprism.report.clusters import clusters
@@ -16,7 +17,6 @@ from traceprism.report.periodicity import periodicity
 from traceprism.report.provenance import partial_warning, reproduction, trace_input
 from traceprism.report.timeline import timeline
 from traceprism.runtime.progress import step
-from traceprism.summary import Json
 from traceprism.support.units import counted, format_size
 
 _SECTIONS = {
@@ -34,7 +34,7 @@ _SECTIONS = {
 _FORMATS = {"prv": "Paraver", "otf2": "OTF2"}
 
 
-def write_report(path: Path, summary: Json, trace: str | Path) -> None:
+def write_report(path: Path, summary: Summary, trace: str | Path) -> None:
     """Write the page `path` in the folder that holds the stages of `summary`, which was made from `trace`."""
     run, held = Analysed(path.absolute().parent, summary), summary["trace"]
     source = Path(trace).absolute()

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
+from traceprism.model.results.efficiency import all_factors
 from traceprism.report import plots
 from traceprism.report.efficiency import efficiency_tree
 from traceprism.report.page import section
@@ -24,7 +26,7 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
-from traceprism.summary import Json, all_factors
+from traceprism.summary import Json
 
 _FACTORS = (
     "load_balance",
@@ -161,7 +163,7 @@ def _efficiency(study: Json) -> list[Block]:
     names = list(fitted) or [name for name in _FACTORS if any(run.get(name) is not None for run in runs)]
     hover, traces = f"%{{y:.1%}} on %{{x:,.0f}} {study['axis']}", []
     for index, name in enumerate(names):
-        values = [all_factors(run).get(name) for run in runs]
+        values = [all_factors(cast(Any, run)).get(name) for run in runs]
         style: Spec = {"legendgroup": name, "mode": "markers" if fitted else "lines+markers"}
         traces.append(plots.series(index, words(name), [run["size"] for run in runs], values, hover, **style))
         if fitted:
@@ -171,7 +173,7 @@ def _efficiency(study: Json) -> list[Block]:
     caption = "The factor that falls fastest limits the scaling."
     caption += " Marks are measured, and lines are the fitted models." * bool(fitted)
     figure = plots.plot(traces, _size_axis(study), plots.axis("Efficiency", tickformat=".0%"), 380)
-    tree = efficiency_tree([(_size(study, run), run) for run in runs])
+    tree = efficiency_tree([(_size(study, run), cast(Any, run)) for run in runs])
     return [*tree, Figure("factors", "Factors by size", caption, {"": figure})]
 
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from traceprism.model.results.cuts import LoopCut
+from traceprism.model.results.structure import Phase, Region
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import Block, Figure, Spec, Text, duration
 from traceprism.report.reducing import block_argmax, block_means, block_size
-from traceprism.summary import Json
 from traceprism.support.units import counted
 
 _BINS, _MAP_ROWS, _MAP_CELLS = 1 << 16, 256, 1 << 18
@@ -77,13 +78,13 @@ def _bins(run: Analysed, values: np.ndarray, top: float, bin_ns: int, pixels: in
 def _lanes(run: Analysed) -> tuple[list[str], list[Spec]]:
     """The names of the lanes above the signal, and their bars."""
     loops = {loop["id"]: loop for loop in run.loops}
-    bars = [
-        (0, own, _loop_name(loops[own["region"]]) if own["region"] else own["kind"], _PHASE_COLOURS[own["kind"]])
-        for own in run.summary["phases"]
-    ]
+    bars: list[tuple[int, Phase | Region | LoopCut, str, str]] = []  # lane, stretch, text and colour
+    for phase in run.summary["phases"]:
+        text = _loop_name(loops[phase["region"]]) if phase["region"] else phase["kind"]
+        bars.append((0, phase, text, _PHASE_COLOURS[phase["kind"]]))
     lanes = ["Phases"]
     taken: dict[int, int] = {}
-    for loop in (own for own in run.summary["regions"] if own["parent"]):  # parents come first
+    for loop in (region for region in run.summary["regions"] if region["parent"]):  # parents come first
         lane = taken[loop["id"]] = 1 + max(
             (at for other, at in taken.items() if loops[other]["end_ns"] > loop["begin_ns"]), default=0
         )
@@ -96,10 +97,10 @@ def _lanes(run: Analysed) -> tuple[list[str], list[Spec]]:
         "orientation": "h",
         "yaxis": "y2",
         "y": [lane for lane, *_ in bars],
-        "base": [own["begin_ns"] / run.unit.ns for _, own, *_ in bars],
-        "x": [(own["end_ns"] - own["begin_ns"]) / run.unit.ns for _, own, *_ in bars],
+        "base": [stretch["begin_ns"] / run.unit.ns for _, stretch, *_ in bars],
+        "x": [(stretch["end_ns"] - stretch["begin_ns"]) / run.unit.ns for _, stretch, *_ in bars],
         "text": [plots.label(text) for *_, text, _ in bars],
-        "customdata": [f"{duration(own['begin_ns'])} to {duration(own['end_ns'])}" for _, own, *_ in bars],
+        "customdata": [f"{duration(stretch['begin_ns'])} to {duration(stretch['end_ns'])}" for _, stretch, *_ in bars],
         "marker": {
             "color": [colour for *_, colour in bars],
             # An outline keeps a cut of a millionth of the run in sight.
@@ -115,7 +116,7 @@ def _lanes(run: Analysed) -> tuple[list[str], list[Spec]]:
     return lanes, [trace]
 
 
-def _loop_name(loop: Json) -> str:
+def _loop_name(loop: Region) -> str:
     return f"loop {loop['id']}: {loop['iterations']:,} \N{MULTIPLICATION SIGN} {duration(loop['period_ns'])}"
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.model.operations import CallKind
+from traceprism.model.results.trace import ProfileRow
 
 FILE = "index.json"
 
@@ -30,11 +31,11 @@ class ActivityIndex:
     sites: list[Site]
     parts: dict[str, list[Any]]
 
-    def profile(self) -> list[dict[str, Any]]:
+    def profile(self) -> list[ProfileRow]:
         """Calls and time per MPI call, runtime call and user function, by falling time."""
-        rows: dict[tuple[str, int], dict[str, Any]] = {}
+        rows: dict[tuple[str, int], ProfileRow] = {}
         for site in self.sites:
-            blank = {"name": site.name, "kind": CallKind(site.kind).name.lower(), "calls": 0, "total_ns": 0}
+            blank: ProfileRow = {"name": site.name, "kind": CallKind(site.kind).name.lower(), "calls": 0, "total_ns": 0}
             row = rows.setdefault((site.name, site.kind), blank)
             row["calls"] += site.calls
             row["total_ns"] += site.total_ns

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from traceprism.model.operations import MPI_KINDS, PERTURBING_KINDS, CallKind
+from traceprism.model.results.sites import call_at
 from traceprism.studies.matching import Track, match_clusters
 from traceprism.studies.runs import Run
 from traceprism.studies.within import loop_totals
-from traceprism.summary import Json, call_at
+from traceprism.summary import Json
 
 _LISTED = 40
 _OUTSIDE = {kind.name.lower() for kind in (*MPI_KINDS, *PERTURBING_KINDS)}  # calls that hold no computation

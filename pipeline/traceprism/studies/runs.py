@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from traceprism.model.results.structure import main_loop
 from traceprism.spans.activity import Activity
-from traceprism.summary import Json, main_loop
+from traceprism.summary import Json
 
 
 def ratio(a: float | None, b: float | None) -> float | None:

@@ -1,6 +1,6 @@
 """A study's document as flat tables, by the name of their file."""
 
-from traceprism.summary import Json, all_factors
+from traceprism.summary import Json
 
 _PREDICTION = "size", "ranks", "threads", "speedup", "speedup_low", "speedup_high"
 _LEADING = "label", "size", "ranks", "threads", "time_ns", "speedup", "group"
@@ -38,5 +38,5 @@ def _flat(row: Json) -> Json:
 
 
 def _runs(study: Json) -> tuple[list[Json], tuple[str, ...]]:
-    rows = [_flat(all_factors(run) | {"hybrid": {}}) for run in study["runs"]]
+    rows = [_flat(run | (run["hybrid"] or {}) | {"hybrid": {}}) for run in study["runs"]]
     return rows, tuple(name for name in _LEADING if name in rows[0])

@@ -42,10 +42,12 @@ def _format(value: float, units: tuple[str, ...]) -> str:
 
 
 def format_duration(ns: float) -> str:
+    """`16 ms`, to three digits."""
     return _format(ns, ("ns", "us", "ms", "s"))
 
 
 def format_size(size: float) -> str:
+    """`1.5 MB`, to three digits."""
     return _format(size, ("B", "kB", "MB", "GB", "TB"))
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from traceprism.formats.paraver.formatter import format_records
 from traceprism.formats.paraver.header import Header, new_header
 from traceprism.formats.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.formats.paraver.pcf import parse_pcf
+from traceprism.model.results.commands import Planted
 from traceprism.model.window import Window
 from traceprism.runtime.graph import stream_map
 from traceprism.runtime.workspace import require_space
@@ -30,7 +31,7 @@ _RANKS_PER_NODE = 64
 _MIDWAY = np.array([0.5])
 
 
-def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
+def write_synthetic(program: Program, path: Path) -> Planted:
     """Write the trace, its .pcf and .row, and NAME.truth.json with what was planted. Returns that truth."""
     if path.suffix.lower() == ".json":
         raise InputError(f"{path}: the output's name must end in .prv, .prv.gz or .otf2")
@@ -64,7 +65,7 @@ def write_synthetic(program: Program, path: Path) -> dict[str, Any]:
             write_trace(staged, header.text(), read(lambda chunk: format_records(chunk, ids)), companions)
         truth_name = f"{Path(without_compression(path.name)).stem}.truth.json"
         staged.with_name(truth_name).write_text(json.dumps(truth))
-    return truth | {"truth": str(path.with_name(truth_name))}
+    return cast(Planted, truth | {"truth": str(path.with_name(truth_name))})
 
 
 def _write_otf2(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from traceprism.summary import source_line
+from traceprism.model.results.sites import source_line
 
 
 @pytest.mark.parametrize(
