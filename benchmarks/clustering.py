@@ -78,6 +78,7 @@ def write_bursts(folder: Path, count: int, ranks: int) -> None:
     """A small synthetic trace, whose bursts are then replaced by `count` drawn from ten phases."""
     from traceprism.formats.paraver.ingest import write_store
     from traceprism.formats.paraver.source import open_source
+    from traceprism.formats.vocabularies import vocabulary_of
     from traceprism.spans import index
     from traceprism.spans.activity import GROUP_ROWS, Activity
     from traceprism.spans.derive import derive_activity
@@ -90,7 +91,8 @@ def write_bursts(folder: Path, count: int, ranks: int) -> None:
     for name in ("store", "bursts"):
         (folder / name).mkdir()
     write_store(open_source(folder / "seed.prv"), folder / "store")
-    derive_activity(Store(folder / "store"), folder / "bursts")
+    store = Store(folder / "store")
+    derive_activity(store, vocabulary_of(store), folder / "bursts")
     activity, parts, random = Activity(folder / "bursts"), [], np.random.default_rng(0)
     for first in range(0, count, FILE_ROWS):
         step, thread = np.divmod(np.arange(first, min(first + FILE_ROWS, count)), ranks)

@@ -6,6 +6,7 @@ from pathlib import Path
 import prv
 from traceprism.formats.paraver.ingest import write_store
 from traceprism.formats.paraver.source import open_source
+from traceprism.formats.vocabularies import vocabulary_of
 from traceprism.spans.activity import Activity
 from traceprism.spans.derive import derive_activity
 from traceprism.store.store import Store
@@ -20,7 +21,8 @@ def derived(parent, trace, *, shard_size=None, window_rows=None):
         folder / "store",
         shard_size,
     )
-    derive_activity(store := Store(folder / "store"), folder, window_rows)
+    store = Store(folder / "store")
+    derive_activity(store, vocabulary_of(store), folder, window_rows)
     return store, Activity(folder)
 
 

@@ -9,6 +9,7 @@ from traceprism.clustering.labels import label_table
 from traceprism.clustering.stage import cluster_bursts
 from traceprism.formats.paraver.ingest import write_store
 from traceprism.formats.paraver.source import open_source
+from traceprism.formats.vocabularies import vocabulary_of
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.spans.activity import Activity
 from traceprism.spans.derive import derive_activity
@@ -34,7 +35,7 @@ class Run:
         (self.folder / "bursts").mkdir()
         write_store(open_source(trace), self.folder / "store", shard_size)
         self.store, self.activity = Store(self.folder / "store"), Activity(self.folder / "bursts")
-        derive_activity(self.store, self.activity.path, **derive)
+        derive_activity(self.store, vocabulary_of(self.store), self.activity.path, **derive)
 
     def cluster(self, iteration_edges=None, **settings):
         """The summary, and the label table by thread and time."""

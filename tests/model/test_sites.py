@@ -1,5 +1,4 @@
 import pytest
-
 from traceprism.model.results.sites import source_line
 
 

@@ -14,8 +14,8 @@ from traceprism.store.manifest import FILE as MANIFEST
 from traceprism.store.manifest import Manifest, read_manifest
 from traceprism.support.layout import BURSTS, STORE
 lazy from traceprism.api.analysis import ingest
+lazy from traceprism.api.stages import derive_model
 lazy from traceprism.formats.otf2.archive import find_anchor
-lazy from traceprism.spans.derive import derive_activity
 lazy from traceprism.store.store import Store
 
 
@@ -44,7 +44,7 @@ def info(path: str | PathLike) -> TraceInfo:
         if not is_output:
             ingest(path, scratch)
         store = Store((path if is_output else Path(scratch)) / STORE)
-        derive_activity(store, Path(scratch))
+        derive_model(store, Path(scratch))
         return _info(store.manifest, read_index(Path(scratch)))
 
 

@@ -11,7 +11,7 @@ from traceprism.clustering import oca
 from traceprism.clustering.features import DURATION, READING_SLACK_NS, SITES, context_keys, durations
 from traceprism.clustering.labels import NOISE
 from traceprism.clustering.tally import BASE, LABEL, MEASURED, TOTAL, Tally, TallyPlan
-from traceprism.spans.index import Site
+from traceprism.model.contexts import Site
 from traceprism.support.arrays import Columns, take
 
 _PERIODS = 32  # groups of iterations in a trend

@@ -9,7 +9,7 @@ from traceprism.clustering import spmd
 from traceprism.clustering.features import APART, SITES, context_keys
 from traceprism.clustering.fitted import Fitted
 from traceprism.clustering.sampling import Sample
-from traceprism.spans.index import Site
+from traceprism.model.contexts import Site
 
 _ALIKE = np.log(2)  # in every feature
 _ALIKE_BY_CALL = np.log(5)  # in duration, if next to the same call

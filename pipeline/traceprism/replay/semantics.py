@@ -1,30 +1,27 @@
-"""What each MPI call waits for, by the MPI standard."""
+"""What the replay does at each operation."""
 
-import re
-
+from traceprism.model.contexts import Site
 from traceprism.model.operations import CallKind
+from traceprism.model.operations import Operation as Op
 from traceprism.replay.kernels import BLOCKS, GATHERS, HANDSHAKES, POSTS, SYNCHRONISES
-from traceprism.spans.index import Site
 
 NETWORK_KINDS = (CallKind.MPI_P2P, CallKind.MPI_COLLECTIVE, CallKind.MPI_OTHER)  # MPI-IO is no faster on an ideal one
 
 _FLAGS = {
-    SYNCHRONISES: r"barrier|allreduce|allgatherv?|alltoall|reduce_scatter(_block)?|init(_thread)?|finalize",
-    GATHERS: r"comm_(create|dup|split\w*)|(cart|graph|intercomm|win)_(create|sub|merge|fence|free)",
-    POSTS: r"i?recv|sendrecv(_replace)?|start(all)?",
-    BLOCKS: r"r?send|sendrecv(_replace)?",
-    HANDSHAKES: r"ssend",
+    **dict.fromkeys((Op.ALL_TO_ALL, Op.INITIALISE, Op.FINALISE), SYNCHRONISES),
+    **dict.fromkeys((Op.ONE_TO_ALL, Op.ALL_TO_ONE, Op.PREFIX, Op.NEIGHBOURHOOD, Op.SOME_TO_SOME, Op.FENCE), GATHERS),
+    **dict.fromkeys((Op.RECEIVE, Op.START_RECEIVE, Op.START_REQUESTS), POSTS),
+    Op.SEND: BLOCKS,
+    Op.SEND_RECEIVE: POSTS | BLOCKS,
+    Op.SYNCHRONOUS_SEND: HANDSHAKES,
 }
+_SENDING = (Op.SEND, Op.SYNCHRONOUS_SEND, Op.BUFFERED_SEND, Op.START_SEND, Op.START_SYNCHRONOUS_SEND, Op.SEND_RECEIVE)
 
 
 def call_flags(site: Site) -> int:
-    """A blocking collective that need not hold all its members, such as a broadcast, only GATHERS."""
-    name = site.name.lower().removeprefix("mpi_")
-    flags = sum(flag for flag, pattern in _FLAGS.items() if re.fullmatch(pattern, name))
-    blocking_collective = site.kind == CallKind.MPI_COLLECTIVE and not name.startswith("i")
-    return flags or GATHERS * blocking_collective
+    return _FLAGS.get(site.operation, 0)
 
 
 def sends(site: Site) -> bool:
     """Whether a call sends a message."""
-    return site.kind == CallKind.MPI_P2P and "send" in site.name.lower()
+    return site.operation in _SENDING

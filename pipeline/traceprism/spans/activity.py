@@ -1,4 +1,4 @@
-"""The bursts and calls of a run, as stored."""
+"""The model of a run, as stored: its tracks, its spans (bursts and calls) and their contexts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,21 +7,48 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.spans.index import ActivityIndex, Site, read_index
+from traceprism.model.contexts import Context, Frame, Site
+from traceprism.model.operations import Operation
+from traceprism.spans.index import ActivityIndex, read_index
 from traceprism.store.tables import Layout, Part, Table
 from traceprism.support.arrays import Columns
 
 GROUP_ROWS = 1 << 17
+UNKNOWN = -1  # bytes or a root that the trace does not give
 
 _INTERVAL = {"thread": "i4", "begin_ns": "i8", "end_ns": "i8"}
 _CALL = {"site": "i8", "kind": "i4", "communicator": "i4"}  # a communicator of 0 is none, or unknown
-CALLS = Layout("calls", _INTERVAL | _CALL, ("begin_ns", "end_ns"), repetitive=tuple(_CALL))
+# The columns of calls that only some traces need: their type, and what they hold where they are not stored.
+_OPTIONAL: dict[str, tuple[str, str | int]] = {
+    "bytes": ("i8", UNKNOWN),
+    "root": ("i4", UNKNOWN),
+    "context": ("i8", "site"),
+    "depth": ("i4", 0),
+}
+CONTEXTS = Layout(
+    "contexts",
+    {"context": "i8", "parent": "i8", "function": "O", "file": "O", "line": "i8", "module": "O"}
+    | {"operation": "i4", "site": "i8"},
+    thread=None,
+    repetitive=("function", "file", "module"),
+)
 MEMBERS = Layout("members", {"communicator": "i4", "thread": "i4"}, thread=None)  # as their collectives show
+TRACKS = Layout("tracks", dict.fromkeys(("rank", "node", "kind", "device"), "i4"), thread=None)  # row = thread
 THREAD_SUMS = ("useful_ns", "bursts", "calls", "instructions", "cycles")
 THREAD_MAXIMA = ("has_state", "end_ns")  # the end of its last burst or call
 THREAD_TOTALS = Layout(  # row = thread
     "thread_totals", dict.fromkeys((*THREAD_SUMS, *THREAD_MAXIMA, "rank", "node"), "i8"), thread=None
 )
+
+
+def call_layout(optional: Iterable[str]) -> Layout:
+    """A call is any span but a burst. `context` is its node in the call tree, and `depth` counts the spans around it.
+
+    `bytes` and `root` are those of a collective or one-sided call, and -1 if unknown.
+    """
+    stored = _CALL | {name: _OPTIONAL[name][0] for name in optional}
+    implied = tuple((name, source) for name, (_, source) in _OPTIONAL.items() if name not in stored)
+    return Layout("calls", _INTERVAL | stored, ("begin_ns", "end_ns"), repetitive=tuple(stored), implied=implied)
 
 
 def burst_layout(counters: Iterable[str]) -> Layout:
@@ -46,7 +73,7 @@ class Activity:
         return Activity, (self.path,)
 
     def _table(self, layout: Layout) -> Table:
-        return Table(self.path, layout, tuple(Part(*part) for part in self.index.parts[layout.name]))
+        return Table(self.path, layout, tuple(Part(*part) for part in self.index.parts.get(layout.name, ())))
 
     @cached_property
     def bursts(self) -> Table:
@@ -54,11 +81,31 @@ class Activity:
 
     @cached_property
     def calls(self) -> Table:
-        return self._table(CALLS)
+        return self._table(call_layout(self.index.call_columns))
 
     @cached_property
     def thread_totals(self) -> Columns:
         return self._table(THREAD_TOTALS).read()
+
+    @cached_property
+    def tracks(self) -> Columns:
+        """Each track's rank, node, TrackKind and device."""
+        return self._table(TRACKS).read()
+
+    @cached_property
+    def contexts(self) -> dict[int, Context]:
+        """The call tree, parents first."""
+        rows = zip(*(column.tolist() for column in self._table(CONTEXTS).read().values()), strict=True)
+        return {
+            context: Context(
+                context,
+                parent,
+                Frame(function.decode(), file.decode() or None, line or None, module.decode() or None),
+                Operation(operation),
+                site,
+            )
+            for context, parent, function, file, line, module, operation, site in rows
+        }
 
     @cached_property
     def members(self) -> Columns:
@@ -77,3 +124,18 @@ class Activity:
     def counters(self) -> list[str]:
         """The counter columns in which some burst has a reading."""
         return [name for name, total in self.index.counter_totals.items() if total is not None]
+
+
+def context_rows(contexts: Iterable[Context]) -> Columns:
+    """As `Activity.contexts` reads them: an unknown text is empty, and an unknown line is 0."""
+
+    def row(node: Context) -> tuple:
+        function, file, module = (
+            (text or "").encode() for text in (node.frame.function, node.frame.file, node.frame.module)
+        )
+        return node.context, node.parent, function, file, node.frame.line or 0, module, node.operation, node.site
+
+    rows = list(map(row, contexts))
+    return {
+        name: np.array([row[at] for row in rows], dtype) for at, (name, dtype) in enumerate(CONTEXTS.columns.items())
+    }

@@ -1,27 +1,15 @@
 """What the bursts stage found, readable without loading any table."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from traceprism.model.operations import CallKind
+from traceprism.model.contexts import Frame, Site
+from traceprism.model.operations import CallKind, Operation
 from traceprism.model.results.trace import ProfileRow
 
 FILE = "index.json"
-
-
-@dataclass(frozen=True)
-class Site:
-    """A call together with the place it is made from."""
-
-    site: int
-    name: str
-    kind: int  # a CallKind
-    location: str | None
-    event: list[int] | None  # the type and value that enter it; None where a state stands in for the call
-    calls: int
-    total_ns: int  # calls within it included
 
 
 @dataclass(frozen=True)
@@ -30,6 +18,7 @@ class ActivityIndex:
     set_aside: dict[str, int]
     sites: list[Site]
     parts: dict[str, list[Any]]
+    call_columns: list[str] = field(default_factory=list)  # the optional ones that are stored
 
     def profile(self) -> list[ProfileRow]:
         """Calls and time per MPI call, runtime call and user function, by falling time."""
@@ -44,4 +33,10 @@ class ActivityIndex:
 
 def read_index(folder: Path) -> ActivityIndex:
     fields = json.loads((folder / FILE).read_text())
-    return ActivityIndex(**fields | {"sites": [Site(**site) for site in fields["sites"]]})
+    return ActivityIndex(**fields | {"sites": list(map(_site, fields["sites"]))})
+
+
+def _site(fields: dict[str, Any]) -> Site:
+    """The first release wrote neither operations nor callers."""
+    callers = tuple(Frame(**frame) for frame in fields.get("callers", ()))
+    return replace(Site(**fields), operation=Operation(fields.get("operation", Operation.UNKNOWN)), callers=callers)

@@ -6,22 +6,28 @@ A *site* is a hash of what was called and from where.
 
 import numpy as np
 
+from traceprism.model.contexts import ID_BITS
 from traceprism.model.vocabulary import Role
+from traceprism.spans.activity import UNKNOWN
 from traceprism.support.arrays import find_slot, mix
 from traceprism.support.jit import kernel, tight_kernel
 
 NO_READING = -1
 BAD_READING = -2  # negative or beyond 64 bits; it spoils its burst's count
 UNRESOLVED = -1  # a site that another window knows
-SITE_BITS = (1 << 53) - 1  # exact in JSON and in float64
+OWN_RANK = -2  # in place of a root: the calling rank
 
 U = np.uint64
-# A thread's progress: its last event's time, the burst there and whether readings count for it, that time's last
-# entry, the callers and line that came before any entry, and then the time of each counter's last reading.
-_TIME, _BURST, _COUNTING, _ENTRY, _STACK, _LINE, _READ_AT = range(7)
+# The columns of a thread's progress through its events.
+_TIME = 0  # of its latest event
+_BURST = 1  # the first burst that does not end before then
+_COUNTING = 2  # whether readings at this time count for that burst
+_ENTRY = 3  # the mark of the latest call entered at this time, or -1
+_STACK = 4  # a hash of the callers at this time that came before any entry
+_READ_AT = 5  # from here on, the time of each counter's latest reading
 _COUNTER, _COUNTER_SET, _CALL = int(Role.COUNTER), int(Role.COUNTER_SET), int(Role.CALL)
 _NESTED_CALL, _CALLER, _CALLER_LINE = int(Role.NESTED_CALL), int(Role.CALLER), int(Role.CALLER_LINE)
-_COMMUNICATOR = int(Role.COMMUNICATOR)
+_COMMUNICATOR, _BYTES, _ROOT, _IS_ROOT = int(Role.COMMUNICATOR), int(Role.BYTES), int(Role.ROOT), int(Role.IS_ROOT)
 
 
 @kernel
@@ -61,58 +67,67 @@ def scan_events(
     progress: np.ndarray,
     marks: tuple,
     n_marks: int,
+    owners: np.ndarray,
 ) -> int:
     """Add the readings of events in time order to the bursts, and append their marks. Returns the number of marks.
 
     A burst gets the readings with begin < time <= end. Of several readings at one time only the first counts: the
     others measure a call that took no time. Callers belong to the last call entered at their time, or else the next.
+    Unless `owners` is empty, it gets for each entry and caller among the pairs its mark, or the next mark if its call
+    is yet to be entered.
     """
     event_thread, event_time, event_pairs = events
     pair_type, pair_value = pairs
     slots, roles, columns = meanings
     burst_thread, burst_begin, burst_end = bursts
-    mark_thread, mark_time, mark_channel, mark_site, mark_communicator, mark_value, mark_line = marks
+    mark_thread, mark_time, mark_channel, mark_site, mark_communicator, mark_bytes, mark_root = marks
     pair = U(0)
 
     for row in range(len(event_thread)):
         thread, time = event_thread[row], event_time[row]
-        own = progress[U(thread)]
-        burst = U(own[_BURST])
-        if own[_TIME] != time:
+        at = progress[U(thread)]
+        burst = U(at[_BURST])
+        if at[_TIME] != time:
             while burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_end[burst] < time:
                 burst += U(1)
-            own[_TIME], own[_BURST], own[_ENTRY], own[_STACK], own[_LINE] = time, burst, -1, 0, 0
-            own[_COUNTING] = burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_begin[burst] < time
+            at[_TIME], at[_BURST], at[_ENTRY], at[_STACK] = time, burst, -1, 0
+            at[_COUNTING] = burst < U(len(burst_end)) and burst_thread[burst] == thread and burst_begin[burst] < time
         for _ in range(event_pairs[row]):
             event_type, value = np.int64(pair_type[pair]), pair_value[pair]
-            pair += U(1)
             slot = find_slot(slots, event_type)  # type: ignore[arg-type]
-            role, column = roles[slot], U(columns[slot])
+            role, column, entry = roles[slot], U(columns[slot]), at[_ENTRY]
             if role == _COUNTER:
-                if own[_COUNTING] and own[U(_READ_AT) + column] != time:
-                    own[U(_READ_AT) + column] = time
+                if at[_COUNTING] and at[U(_READ_AT) + column] != time:
+                    at[U(_READ_AT) + column] = time
                     reading = value if value >= 0 else BAD_READING
                     counters[column, burst] = add_readings(counters[column, burst], reading)
             elif (role == _CALLER or role == _CALLER_LINE) and value:
-                frame = mix(event_type, value) & SITE_BITS & ~1  # type: ignore[arg-type]
-                line = (event_type << 32 | value & 0xFFFFFFFF) if role == _CALLER_LINE else 0
-                if own[_ENTRY] < 0:
-                    own[_STACK], own[_LINE] = own[_STACK] ^ frame, own[_LINE] or line
+                frame = mix(event_type, value) & ID_BITS & ~1  # type: ignore[arg-type]
+                if entry < 0:
+                    at[_STACK] ^= frame
                 else:
-                    entry = U(own[_ENTRY])
-                    mark_site[entry], mark_line[entry] = mark_site[entry] ^ frame, mark_line[entry] or line
+                    mark_site[U(entry)] ^= frame
+                if len(owners):
+                    owners[pair] = n_marks if entry < 0 else entry
             elif role == _CALL or role == _NESTED_CALL:
                 mark, n_marks = U(n_marks), n_marks + 1
                 mark_thread[mark], mark_time[mark], mark_channel[mark], mark_site[mark] = thread, time, column, 0
-                mark_communicator[mark] = 0
+                mark_communicator[mark], mark_bytes[mark], mark_root[mark] = 0, UNKNOWN, UNKNOWN
                 if value:
-                    mark_site[mark] = (mix(event_type, value) & SITE_BITS | 1) ^ own[_STACK]  # type: ignore[arg-type]
-                    mark_value[mark], mark_line[mark] = value, own[_LINE]
-                    own[_ENTRY], own[_STACK], own[_LINE] = mark, 0, 0
-            elif role == _COMMUNICATOR and own[_ENTRY] >= 0:
-                mark_communicator[U(own[_ENTRY])] = value & 0x7FFFFFFF
+                    mark_site[mark] = (mix(event_type, value) & ID_BITS | 1) ^ at[_STACK]  # type: ignore[arg-type]
+                    at[_ENTRY], at[_STACK] = mark, 0
+                    if len(owners):
+                        owners[pair] = mark
             elif role == _COUNTER_SET:
-                own[_COUNTING] = False
+                at[_COUNTING] = False
+            elif entry >= 0:
+                if role == _COMMUNICATOR:
+                    mark_communicator[U(entry)] = value & 0x7FFFFFFF
+                elif role == _BYTES:
+                    mark_bytes[U(entry)] = max(mark_bytes[U(entry)], value)
+                elif (role == _ROOT or role == _IS_ROOT) and value > 0:
+                    mark_root[U(entry)] = (value - 1) & 0x7FFFFFFF if role == _ROOT else OWN_RANK
+            pair += U(1)
     return n_marks
 
 

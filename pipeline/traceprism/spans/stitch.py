@@ -10,19 +10,19 @@ import numpy as np
 
 from traceprism.model.vocabulary import Role
 from traceprism.spans import kernels
-from traceprism.spans.extract import Vocabulary
+from traceprism.spans.extract import Roles
 from traceprism.support.arrays import Columns, concat, length, take, thread_order
 
 
-def join_burst_carries(carries: Sequence[Columns], vocabulary: Vocabulary) -> Columns:
+def join_burst_carries(carries: Sequence[Columns], roles: Roles) -> Columns:
     """Carries in time order as one sorted table, with the fragments of each burst added up."""
     bursts = concat(carries)
     bursts = take(bursts, thread_order(bursts["thread"], bursts["end_ns"]))
-    counters = np.array([bursts[name] for name in vocabulary.counters], np.int64)
-    counters = counters.reshape(len(vocabulary.counters), length(bursts))
+    counters = np.array([bursts[name] for name in roles.counters], np.int64)
+    counters = counters.reshape(len(roles.counters), length(bursts))
     fields = bursts["begin_ns"], bursts["site_before"], bursts["site_after"]
     remains = kernels.join_fragments(bursts["thread"], bursts["end_ns"], fields, counters)
-    return take(bursts | dict(zip(vocabulary.counters, counters, strict=True)), remains)
+    return take(bursts | dict(zip(roles.counters, counters, strict=True)), remains)
 
 
 def join_mark_carries(carries: Sequence[Columns]) -> Columns:
@@ -42,31 +42,30 @@ def settle_bursts(bursts: Columns, *, whole_run: bool) -> tuple[Columns, Columns
     return take(bursts, ~carried), take(bursts, carried)
 
 
-def settle_calls(marks: Columns, vocabulary: Vocabulary) -> tuple[Columns, Columns]:
+def settle_calls(marks: Columns, roles: Roles) -> tuple[Columns, Columns]:
     """The calls with both ends here, and the carry."""
-    nests = np.array([channel.role == Role.NESTED_CALL for channel in vocabulary.channels], bool)
+    nests = np.array([channel.role == Role.NESTED_CALL for channel in roles.channels], bool)
     ended_by, ends_earlier = kernels.match_marks(marks["thread"], marks["channel"], marks["site"], nests)
     entries = np.flatnonzero(ended_by >= 0)
-    calls = _calls(take(marks, entries), marks["time_ns"][ended_by[entries]], vocabulary)
+    calls = _calls(take(marks, entries), marks["time_ns"][ended_by[entries]], roles)
     still_open = (ended_by < 0) & (marks["site"] != 0)
     carried = np.flatnonzero(still_open | ends_earlier)
     carry = take(marks, carried)
     return calls, carry | {"site": carry["site"] * still_open[carried]}
 
 
-def calls_never_left(carry: Columns, end_ns: int, vocabulary: Vocabulary) -> Columns:
+def calls_never_left(carry: Columns, end_ns: int, roles: Roles) -> Columns:
     """The whole run's open calls, ended with the run."""
     entries = take(carry, carry["site"] != 0)
-    return _calls(entries, np.maximum(entries["time_ns"], end_ns), vocabulary)
+    return _calls(entries, np.maximum(entries["time_ns"], end_ns), roles)
 
 
-def _calls(entries: Columns, end: np.ndarray, vocabulary: Vocabulary) -> Columns:
-    kinds = np.array([channel.kind for channel in vocabulary.channels], np.int32)
+def _calls(entries: Columns, end: np.ndarray, roles: Roles) -> Columns:
+    kinds = np.array([channel.kind for channel in roles.channels], np.int32)
     return {
         "thread": entries["thread"],
         "begin_ns": entries["time_ns"],
         "end_ns": end,
         "site": entries["site"],
         "kind": kinds[entries["channel"]],
-        "communicator": entries["communicator"],
-    }
+    } | {name: entries[name] for name in ("communicator", *roles.operands)}

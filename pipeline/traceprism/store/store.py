@@ -30,6 +30,14 @@ MESSAGES = Layout(
 )
 # Lines that no analysis reads, kept as text.
 OTHER = Layout("other", {"time_ns": "i8", "text": "O"}, ("time_ns",), thread=None, repetitive=("text",))
+# The reader's links, other than messages. `kind` is a LinkKind. Only formats that record them have this table.
+LINKS = Layout(
+    "links",
+    {"kind": "i4", "source": "i4", "source_ns": "i8", "target": "i4", "target_ns": "i8"},
+    ("source_ns", "target_ns"),
+    thread="source",
+    repetitive=("kind",),
+)
 RECORD_LAYOUTS = (STATES, EVENTS, PAIRS, MESSAGES, OTHER)
 
 THREADS = Layout("threads", {"rank": "i4", "application": "i4", "node": "i4"}, thread=None)  # row = thread
@@ -48,7 +56,8 @@ class Store:
         return Store, (self.path,)
 
     def table(self, layout: Layout) -> Table:
-        return Table(self.path, layout, tuple(Part(*part) for part in self.manifest.parts[layout.name]))
+        """A table that the reader did not write has no rows."""
+        return Table(self.path, layout, tuple(Part(*part) for part in self.manifest.parts.get(layout.name, ())))
 
     @cached_property
     def threads(self) -> Columns:

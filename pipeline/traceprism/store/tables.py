@@ -32,6 +32,8 @@ class Layout:
     thread: str | None = "thread"
     nullable: tuple[str, ...] = ()
     repetitive: tuple[str, ...] = ()  # few distinct values: compressed whole, not split into byte streams
+    # Columns that can be read but are not stored: each is a copy of the named column, or else a constant.
+    implied: tuple[tuple[str, str | int], ...] = ()
 
     def schema(self) -> pa.Schema:
         return pa.schema(
@@ -40,7 +42,7 @@ class Layout:
         )
 
     def empty(self, names: Iterable[str] | None = None) -> Columns:
-        return {name: np.empty(0, self.columns[name]) for name in names or self.columns}
+        return {name: np.empty(0, self.columns.get(name, "i8")) for name in names or self.columns}
 
 
 class Part(NamedTuple):
@@ -201,12 +203,18 @@ class TableFile:
         return _row_groups(self.layout, self.path.name, self._file.metadata)
 
     def read(self, index: int, names: Iterable[str] | None = None) -> Columns:
-        wanted = list(names or self.layout.columns)
+        implied = dict(self.layout.implied)
+        sources = {name: implied.get(name, name) for name in names or self.layout.columns}
+        wanted = [source for source in dict.fromkeys(sources.values()) if isinstance(source, str)]
         try:
             table = self._file.read_row_group(index, wanted, use_threads=False)
         except (OSError, pa.ArrowInvalid) as error:
             raise self._damaged(error) from None
-        return {name: _to_numpy(table[name], self.layout.columns[name]) for name in wanted}
+        stored = {name: _to_numpy(table[name], self.layout.columns[name]) for name in wanted}
+        return {
+            name: stored[source] if isinstance(source, str) else np.full(table.num_rows, source)
+            for name, source in sources.items()
+        }
 
     def read_within(self, index: int, names: Iterable[str] | None, window: Window) -> tuple[Columns, np.ndarray | None]:
         """A row group, and the mask of its rows that touch `window` (None if all do)."""

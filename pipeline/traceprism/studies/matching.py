@@ -14,7 +14,7 @@ from statistics import fmean
 import numpy as np
 lazy from scipy.optimize import linear_sum_assignment
 
-from traceprism.spans.index import Site
+from traceprism.model.contexts import Site
 from traceprism.studies.runs import Run, ratio
 from traceprism.studies.within import calls_per_iteration
 from traceprism.summary import Json

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from traceprism.clustering.labels import NOISE, label_table
+from traceprism.model.contexts import Site
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree
 from traceprism.spans.activity import Activity
-from traceprism.spans.index import Site
 from traceprism.store.tables import Table
 from traceprism.structure.iterations import read_iterations
 from traceprism.studies.runs import Run

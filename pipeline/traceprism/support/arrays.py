@@ -50,7 +50,14 @@ def thread_order(thread: np.ndarray, time: np.ndarray) -> np.ndarray:
     if not len(thread):
         return np.empty(0, np.int64)
     order, in_time_order = _group_by_thread(thread, time, int(thread.min()), int(thread.max()))
-    return order if in_time_order else np.lexsort((time, thread))
+    if in_time_order:
+        return order
+    earliest, first = int(time.min()), int(thread.min())
+    bits = (int(time.max()) - earliest).bit_length()
+    if bits + (int(thread.max()) - first).bit_length() > 62:
+        return np.lexsort((time, thread))
+    keys = (thread[order].astype(np.int64) - first) << bits | time[order] - earliest
+    return order[np.argsort(keys, kind="stable")]  # a merge sort, which is quick on a few sorted runs
 
 
 @kernel

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.formats.paraver import extrae
+from traceprism.formats import numbering
 from traceprism.formats.paraver.pcf import event_type_block, states_block
 from traceprism.model.vocabulary import RUNNING
 from traceprism.store.stream import Records
 from traceprism.synth.program import ALLREDUCE, FINALIZE, INIT, RECV, SEND, SENDRECV, Program, Step, Timing, loop_body
 
 _CALLS = {  # state, event type, value
-    SENDRECV: (extrae.IN_SENDRECV, extrae.MPI_P2P, 41),
-    SEND: (extrae.IN_SEND, extrae.MPI_P2P, 1),
-    RECV: (extrae.IN_RECEIVE, extrae.MPI_P2P, 2),
-    ALLREDUCE: (extrae.IN_COLLECTIVE, extrae.MPI_COLLECTIVE, 10),
-    INIT: (extrae.IN_OTHER, extrae.MPI_OTHER, 31),
-    FINALIZE: (extrae.IN_OTHER, extrae.MPI_OTHER, 32),
+    SENDRECV: (numbering.IN_SENDRECV, numbering.MPI_P2P, 41),
+    SEND: (numbering.IN_SEND, numbering.MPI_P2P, 1),
+    RECV: (numbering.IN_RECEIVE, numbering.MPI_P2P, 2),
+    ALLREDUCE: (numbering.IN_COLLECTIVE, numbering.MPI_COLLECTIVE, 10),
+    INIT: (numbering.IN_OTHER, numbering.MPI_OTHER, 31),
+    FINALIZE: (numbering.IN_OTHER, numbering.MPI_OTHER, 32),
 }
 STATES = {state for state, _, _ in _CALLS.values()}
 
@@ -36,10 +36,13 @@ def step_records(program: Program, steps: list[Step], timing: Timing) -> Records
     at_exit: list[tuple] = [(event_type, 0)] * program.calls
     if program.counters:
         waited = timing.exit - timing.entry
-        at_entry += [(extrae.INSTRUCTIONS, timing.instructions), (extrae.CYCLES, timing.cycles)]
-        at_exit += [(extrae.INSTRUCTIONS, 2 * waited), (extrae.CYCLES, 5 * waited // 2)]
+        at_entry += [(numbering.INSTRUCTIONS, timing.instructions), (numbering.CYCLES, timing.cycles)]
+        at_exit += [(numbering.INSTRUCTIONS, 2 * waited), (numbering.CYCLES, 5 * waited // 2)]
     if program.calls and program.callers:
-        at_entry += [(extrae.CALLER + 1, 3), (extrae.CALLER_LINE + 1, np.array([[step.line + 2] for step in steps]))]
+        at_entry += [
+            (numbering.CALLER + 1, 3),
+            (numbering.CALLER_LINE + 1, np.array([[step.line + 2] for step in steps])),
+        ]
     if not at_entry:
         return Records(states)
     events = {"thread": states["thread"], "cpu": states["cpu"], "time_ns": states["end_ns"]}
@@ -67,14 +70,16 @@ def _messages(steps: list[Step], timing: Timing) -> dict[str, np.ndarray]:
 def program_pcf(program: Program) -> bytes:
     lines = {line + 2: f"{10 * line} (synth.c)" for line in sorted({1, 2, *(step.line for step in loop_body(program))})}
     names = {
-        extrae.MPI_P2P: "MPI Point-to-point",
-        extrae.MPI_COLLECTIVE: "MPI Collective Comm",
-        extrae.MPI_OTHER: "MPI Other",
+        numbering.MPI_P2P: "MPI Point-to-point",
+        numbering.MPI_COLLECTIVE: "MPI Collective Comm",
+        numbering.MPI_OTHER: "MPI Other",
     }
-    blocks = [states_block(extrae.STATE_NAMES)]
-    blocks += [event_type_block(key, name, {0: "Outside MPI", **extrae.MPI_CALLS[key]}) for key, name in names.items()]
-    blocks.append(event_type_block(extrae.INSTRUCTIONS, "PAPI_TOT_INS [Instr completed]"))
-    blocks.append(event_type_block(extrae.CYCLES, "PAPI_TOT_CYC [Total cycles]"))
-    blocks.append(event_type_block(extrae.CALLER + 1, "Caller at level 1", {3: "main"}))
-    blocks.append(event_type_block(extrae.CALLER_LINE + 1, "Caller line at level 1", lines))
+    blocks = [states_block(numbering.STATE_NAMES)]
+    blocks += [
+        event_type_block(key, name, {0: "Outside MPI", **numbering.MPI_CALLS[key]}) for key, name in names.items()
+    ]
+    blocks.append(event_type_block(numbering.INSTRUCTIONS, "PAPI_TOT_INS [Instr completed]"))
+    blocks.append(event_type_block(numbering.CYCLES, "PAPI_TOT_CYC [Total cycles]"))
+    blocks.append(event_type_block(numbering.CALLER + 1, "Caller at level 1", {3: "main"}))
+    blocks.append(event_type_block(numbering.CALLER_LINE + 1, "Caller line at level 1", lines))
     return "".join(blocks).encode()

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from traceprism.formats import numbering
 from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.formatter import format_records
 from traceprism.formats.paraver.header import Header, new_header
@@ -70,7 +71,9 @@ def write_synthetic(program: Program, path: Path) -> Planted:
 
 def _write_otf2(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:
     labels, windows = parse_pcf(program_pcf(program)), [Window(*edges) for edges in pairwise(starts)]
-    unused = [*extrae.MPI_CALLS] * (not program.calls) + [extrae.INSTRUCTIONS, extrae.CYCLES] * (not program.counters)
+    unused = [*numbering.MPI_CALLS] * (not program.calls) + [numbering.INSTRUCTIONS, numbering.CYCLES] * (
+        not program.counters
+    )
     events = extrae.describe_events({own: 0 for own in labels.types if own not in unused}, labels)
     states = extrae.describe_states(STATES, events, labels)
     names = {(event_type, value): name for event_type, own in labels.values.items() for value, name in own.items()}

@@ -10,9 +10,10 @@ import archives
 import traceprism
 from archives import ALLREDUCE, BCAST, CUDA, DOUBLE, GPU, MPI, NONE, OPENMP, SENSOR, USER, Builder, faults, pairs
 from stored import rows
+from traceprism.formats import numbering
 from traceprism.formats.otf2 import locations, matching, regions, shards
 from traceprism.formats.otf2.originals import LOCATIONS, stored_facts
-from traceprism.formats.paraver import extrae
+from traceprism.formats.vocabularies import vocabulary_of
 from traceprism.model.vocabulary import Role
 from traceprism.spans.activity import Activity
 from traceprism.spans.derive import derive_activity
@@ -26,7 +27,7 @@ def states(store):
 
 
 def activity(store):
-    derive_activity(store, store.path.parent)
+    derive_activity(store, vocabulary_of(store), store.path.parent)
     return Activity(store.path.parent)
 
 
@@ -133,7 +134,7 @@ def test_flushes_pauses_calling_contexts_and_bad_nesting(tmp_path):
     assert states(store) == [(0, 0, 10, 1), (0, 10, 18, 12), (0, 18, 40, 1), (0, 40, 50, 14), (0, 50, 70, 1)]
     expected = [(0, 70, "main"), (10, 18, "Flushing Traces"), (10, 30, "outer"), (20, 30, "never left")]
     assert [row[1:] for row in calls(store)] == [*expected, (40, 50, "Tracing Disabled"), (60, 70, "sampled")]
-    assert (0, 21, extrae.IO_SIZE, 4096) in pairs(store)
+    assert (0, 21, numbering.IO_SIZE, 4096) in pairs(store)
     assert faults(store) == {"regions_never_left": 2, "regions_never_entered": 1, "undefined_references": 1}
 
 
@@ -243,7 +244,7 @@ def test_clocks_are_aligned_on_collectives(tmp_path, skew, drift):
             )
             exits.append((rank, times[1]))
     store = archives.stored(anchor := run.write(tmp_path))
-    found = np.array([row[:2] for row in pairs(store) if row[2:] == (extrae.MPI_COLLECTIVE, 0)])
+    found = np.array([row[:2] for row in pairs(store) if row[2:] == (numbering.MPI_COLLECTIVE, 0)])
     error = np.abs(found - sorted(exits))[:, 1]
     assert (error[:300].max(), error.max() < 2500, error.any()) == (0, True, bool(skew))
     archives.assert_agrees_with_otf2_print(anchor, store)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from traceprism.formats.numbering import STATE_NAMES
 from traceprism.formats.otf2.definitions import Definitions
 from traceprism.formats.otf2.originals import communicators
-from traceprism.formats.paraver.extrae import STATE_NAMES
 from traceprism.formats.paraver.header import Header, new_header
 from traceprism.formats.paraver.originals import FLOAT_DECIMALS, keep_paraver_parts
 from traceprism.formats.paraver.pcf import event_type_block, states_block

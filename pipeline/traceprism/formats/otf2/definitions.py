@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from traceprism.formats.numbering import FORK_JOIN
 from traceprism.formats.otf2 import records
 from traceprism.formats.otf2.decoder import numbers, read_definitions_file
 from traceprism.formats.otf2.members import Member, member_types
 from traceprism.formats.otf2.records import CPU_THREAD, GPU_STREAM, METRIC_ONLY, Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Callee, Region, find_callees
-from traceprism.formats.paraver.extrae import FORK_JOIN
 from traceprism.formats.paraver.header import MAX_THREADS
 from traceprism.model.vocabulary import RUNNING, EventType
 from traceprism.support.arrays import Columns, offsets, take

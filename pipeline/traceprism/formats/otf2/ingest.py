@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
+from traceprism.formats import numbering
 from traceprism.formats.otf2 import originals, regions
 from traceprism.formats.otf2.archive import Archive
 from traceprism.formats.otf2.companions import keep_companions
@@ -19,7 +20,6 @@ from traceprism.formats.otf2.matching import match
 from traceprism.formats.otf2.planning import Plan, batches, make_plan
 from traceprism.formats.otf2.shards import Shard, write_shard
 from traceprism.formats.otf2.survey import join_surveys, survey
-from traceprism.formats.paraver import extrae
 from traceprism.model.vocabulary import EventType, StateType
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, worker_threads
 from traceprism.store import manifest
@@ -96,7 +96,7 @@ def _contents(
         message_bytes=faults.pop("message_bytes", 0),
         faults=dict.fromkeys(_MESSAGE_FAULTS, 0) | faults,
         event_types=[replace(known[event_type], count=count) for event_type, count in sorted(counts.items())],
-        state_types=[StateType(n, extrae.STATE_NAMES[n], regions.STANDING_IN.get(n, 0)) for n in sorted(states)],
+        state_types=[StateType(n, numbering.STATE_NAMES[n], regions.STANDING_IN.get(n, 0)) for n in sorted(states)],
         parts=parts,
         salvaged=plan.salvaged,
     )
@@ -119,10 +119,10 @@ def _finish(archive: Archive, definitions: Definitions, plan: Plan, contents: ma
 
 
 def _value_labels(definitions: Definitions, event: EventType) -> dict[int, str]:
-    if event.type == extrae.KERNEL:
+    if event.type == numbering.KERNEL:
         return {own.value: own.region.name for own in definitions.callees if not regions.is_mpi(own.type)}
     if event.type == regions.CALLER:
-        functions = (own for own in definitions.callees if own.type == extrae.USER_FUNCTION)
+        functions = (own for own in definitions.callees if own.type == numbering.USER_FUNCTION)
         lines = dict(enumerate(definitions.lines, regions.FIRST_LINE))
         return {own.value: own.region.described for own in functions} | lines
     return {own.value: own.region.name for own in definitions.callees if own.type == event.type}

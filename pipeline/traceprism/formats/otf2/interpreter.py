@@ -8,14 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.formats.otf2 import records as r
-from traceprism.formats.otf2.block import HEADROOM, Block, Memory
-from traceprism.formats.otf2.decoder import DRY, LOOKAHEAD, next_record, number
-from traceprism.formats.otf2.definitions import ALONE, FORKED, IN_TEAM, IN_THREAD, START, Lookup
-from traceprism.formats.otf2.locations import COMMS, CONTEXTS, LINES, METRICS, REGIONS, Files, corrected, resolve
-from traceprism.formats.otf2.messages import message
-from traceprism.formats.otf2.regions import CALLER, FIRST_LINE, ROOT
-from traceprism.formats.paraver.extrae import (
+from traceprism.formats.numbering import (
     COMMUNICATOR,
     FLUSH,
     IDLE,
@@ -29,6 +22,13 @@ from traceprism.formats.paraver.extrae import (
     UNTRACED,
     USER_FUNCTION,
 )
+from traceprism.formats.otf2 import records as r
+from traceprism.formats.otf2.block import HEADROOM, Block, Memory
+from traceprism.formats.otf2.decoder import DRY, LOOKAHEAD, next_record, number
+from traceprism.formats.otf2.definitions import ALONE, FORKED, IN_TEAM, IN_THREAD, START, Lookup
+from traceprism.formats.otf2.locations import COMMS, CONTEXTS, LINES, METRICS, REGIONS, Files, corrected, resolve
+from traceprism.formats.otf2.messages import message
+from traceprism.formats.otf2.regions import CALLER, FIRST_LINE, ROOT
 from traceprism.support.jit import rare_kernel, tight_kernel
 
 U = np.uint64

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from traceprism.formats import numbering
 from traceprism.formats.otf2.records import DOUBLE, SINCE_LAST, SINCE_START
 from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.pcf import Labels
@@ -44,7 +45,7 @@ class Member:
 def member_types(members: Sequence[Member]) -> list[EventType]:
     """The event type of each member. Counters of one name are one type."""
     names = list(dict.fromkeys(member.name for member in members if member.is_counter))[: extrae.MAX_COUNTERS]
-    usual = {"PAPI_TOT_INS": extrae.INSTRUCTIONS, "PAPI_TOT_CYC": extrae.CYCLES}
+    usual = {"PAPI_TOT_INS": numbering.INSTRUCTIONS, "PAPI_TOT_CYC": numbering.CYCLES}
     types = {name: usual.get(name, FIRST_COUNTER + at) for at, name in enumerate(names)}
     labels = Labels(types={event_type: name for name, event_type in types.items()})
     counters = {event.type: event for event in extrae.describe_events(dict.fromkeys(labels.types, 0), labels)}

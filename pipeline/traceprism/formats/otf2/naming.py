@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from traceprism.formats import numbering
 from traceprism.formats.otf2 import originals, records, regions
 from traceprism.formats.otf2.encoder import LINE_ATTRIBUTE, SELF, WORLD
 from traceprism.formats.otf2.records import Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Region
-from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.header import Header
 from traceprism.formats.paraver.originals import stored_header
 from traceprism.model.operations import CallKind
@@ -20,7 +20,7 @@ from traceprism.store.store import Store
 from traceprism.store.timeline import Callee
 
 PROGRAM_NAME = 1  # of the strings; the first is empty
-_PARALLEL_TYPES = (extrae.OPENMP_PARALLEL, extrae.OPENMP_WORKSHARING)  # calls that hold a thread's work
+_PARALLEL_TYPES = (numbering.OPENMP_PARALLEL, numbering.OPENMP_WORKSHARING)  # calls that hold a thread's work
 _REGIONS = {
     CallKind.MPI_P2P: (Paradigm.MPI, RegionRole.POINT_TO_POINT),
     CallKind.MPI_COLLECTIVE: (Paradigm.MPI, RegionRole.COLLECTIVE),
@@ -51,7 +51,7 @@ def stored_names(store: Store) -> Names:
         return paraver_names(stored_header(store))
     own = originals.stored_definitions(store)
     comms = {number: (own.comm_names[number - 1], ranks) for number, ranks in originals.communicators(own).items()}
-    known = {(kind, callee.value): callee.region for callee in own.callees for kind in (callee.type, extrae.KERNEL)}
+    known = {(kind, callee.value): callee.region for callee in own.callees for kind in (callee.type, numbering.KERNEL)}
     threads = list(zip(own.threads["name"].tolist(), own.threads["type"].tolist(), strict=True))
     return Names(own.lookup.ranks, comms, True, known, threads, own.node_names)
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from traceprism.formats import numbering
+from traceprism.formats.numbering import FORK_JOIN, IN_IO, IN_OTHER, SYNCHRONISING, UNTRACED
 from traceprism.formats.otf2.records import OPERATIONS, Paradigm, RegionRole
-from traceprism.formats.paraver import extrae
-from traceprism.formats.paraver.extrae import FORK_JOIN, IN_IO, IN_OTHER, SYNCHRONISING, UNTRACED
 from traceprism.model.operations import CallKind
 from traceprism.model.vocabulary import RUNNING, EventType, Role
 
-RUNTIME, ROOT, CALLER = 52000000, 50100005, extrae.CALLER_LINE + 1
+RUNTIME, ROOT, CALLER = 52000000, 50100005, numbering.CALLER_LINE + 1
 FIRST_LINE = 1 << 30  # of CALLER's values; lower ones are functions
 STANDING_IN = {FORK_JOIN: CallKind.THREADING, UNTRACED: CallKind.UNTRACED}  # states that have no event
 FLUSH_REGION, OFF_REGION = "TRACE BUFFER FLUSH", "MEASUREMENT OFF"
@@ -18,40 +18,40 @@ FLUSH_REGION, OFF_REGION = "TRACE BUFFER FLUSH", "MEASUREMENT OFF"
 EVENT_TYPES = {
     event.type: event
     for event in (
-        EventType(extrae.MPI_P2P, "MPI Point-to-point", 0, Role.CALL, CallKind.MPI_P2P),
-        EventType(extrae.MPI_COLLECTIVE, "MPI Collective Comm", 0, Role.CALL, CallKind.MPI_COLLECTIVE),
-        EventType(extrae.MPI_OTHER, "MPI Other", 0, Role.CALL, CallKind.MPI_OTHER),
-        EventType(extrae.MPI_IO, "MPI I/O", 0, Role.CALL, CallKind.MPI_IO),
-        EventType(extrae.FLUSH, "Flushing Traces", 0, Role.NESTED_CALL, CallKind.FLUSH),
-        EventType(extrae.IO_CALL, "I/O call", 0, Role.NESTED_CALL, CallKind.IO),
-        EventType(extrae.USER_FUNCTION, "User function", 0, Role.NESTED_CALL, CallKind.FUNCTION),
-        EventType(extrae.OPENMP_BARRIER, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
-        EventType(extrae.PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(numbering.MPI_P2P, "MPI Point-to-point", 0, Role.CALL, CallKind.MPI_P2P),
+        EventType(numbering.MPI_COLLECTIVE, "MPI Collective Comm", 0, Role.CALL, CallKind.MPI_COLLECTIVE),
+        EventType(numbering.MPI_OTHER, "MPI Other", 0, Role.CALL, CallKind.MPI_OTHER),
+        EventType(numbering.MPI_IO, "MPI I/O", 0, Role.CALL, CallKind.MPI_IO),
+        EventType(numbering.FLUSH, "Flushing Traces", 0, Role.NESTED_CALL, CallKind.FLUSH),
+        EventType(numbering.IO_CALL, "I/O call", 0, Role.NESTED_CALL, CallKind.IO),
+        EventType(numbering.USER_FUNCTION, "User function", 0, Role.NESTED_CALL, CallKind.FUNCTION),
+        EventType(numbering.OPENMP_BARRIER, "OpenMP", 0, Role.NESTED_CALL, CallKind.THREADING),
+        EventType(numbering.PTHREAD, "Threads", 0, Role.NESTED_CALL, CallKind.THREADING),
         EventType(RUNTIME, "Runtime", 0, Role.NESTED_CALL, CallKind.OTHER),
-        EventType(extrae.HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
-        EventType(extrae.KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
-        EventType(extrae.COMMUNICATOR, "Communicator in MPI Global OP", 0, Role.COMMUNICATOR),
-        EventType(extrae.SENT, "Send Size in MPI Global OP", 0),
-        EventType(extrae.RECEIVED, "Recv Size in MPI Global OP", 0),
+        EventType(numbering.HOST_CALL, "Accelerator call", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(numbering.KERNEL, "Accelerator kernel", 0, Role.NESTED_CALL, CallKind.ACCELERATOR),
+        EventType(numbering.COMMUNICATOR, "Communicator in MPI Global OP", 0, Role.COMMUNICATOR),
+        EventType(numbering.SENT, "Send Size in MPI Global OP", 0),
+        EventType(numbering.RECEIVED, "Recv Size in MPI Global OP", 0),
         EventType(ROOT, "Root in MPI Global OP, counted from 1", 0),
-        EventType(extrae.IO_SIZE, "I/O size", 0, Role.IO_BYTES),
+        EventType(numbering.IO_SIZE, "I/O size", 0, Role.IO_BYTES),
         EventType(CALLER, "Caller", 0, Role.CALLER_LINE),
     )
 }
 
 _COLLECTIVES = "|".join(OPERATIONS).lower()
 _MPI_CALLS = {  # by the name after MPI_: event type and state
-    "barrier": (extrae.MPI_COLLECTIVE, SYNCHRONISING),
-    f"i?(neighbor_)?({_COLLECTIVES})": (extrae.MPI_COLLECTIVE, extrae.IN_COLLECTIVE),
-    "m?recv": (extrae.MPI_P2P, extrae.IN_RECEIVE),
-    "[bsr]?send": (extrae.MPI_P2P, extrae.IN_SEND),
-    "test(all|any|some)?|i?m?probe": (extrae.MPI_P2P, extrae.IN_TEST),
-    "wait(all|any|some)?": (extrae.MPI_P2P, extrae.IN_WAIT),
-    "i[bsr]?send|start(all)?": (extrae.MPI_P2P, extrae.IN_ISEND),
-    "im?recv": (extrae.MPI_P2P, extrae.IN_IRECV),
-    "i?sendrecv(_replace)?": (extrae.MPI_P2P, extrae.IN_SENDRECV),
-    r"file_\w+": (extrae.MPI_IO, IN_IO),
-    r"\w+": (extrae.MPI_OTHER, IN_OTHER),
+    "barrier": (numbering.MPI_COLLECTIVE, SYNCHRONISING),
+    f"i?(neighbor_)?({_COLLECTIVES})": (numbering.MPI_COLLECTIVE, numbering.IN_COLLECTIVE),
+    "m?recv": (numbering.MPI_P2P, numbering.IN_RECEIVE),
+    "[bsr]?send": (numbering.MPI_P2P, numbering.IN_SEND),
+    "test(all|any|some)?|i?m?probe": (numbering.MPI_P2P, numbering.IN_TEST),
+    "wait(all|any|some)?": (numbering.MPI_P2P, numbering.IN_WAIT),
+    "i[bsr]?send|start(all)?": (numbering.MPI_P2P, numbering.IN_ISEND),
+    "im?recv": (numbering.MPI_P2P, numbering.IN_IRECV),
+    "i?sendrecv(_replace)?": (numbering.MPI_P2P, numbering.IN_SENDRECV),
+    r"file_\w+": (numbering.MPI_IO, IN_IO),
+    r"\w+": (numbering.MPI_OTHER, IN_OTHER),
 }
 _MPI_NAME = re.compile(r"p?mpi_([a-z]\w*?)(_f08|_f)?_*(\(\))?\s*", re.IGNORECASE | re.ASCII)
 _ACCELERATORS = (Paradigm.CUDA, Paradigm.HIP, Paradigm.OPENCL, Paradigm.OPENACC, Paradigm.OPENMP_TARGET)
@@ -94,14 +94,14 @@ class Callee:
 def find_callees(regions: Sequence[Region]) -> tuple[list[Callee], list[int]]:
     """The callees, and which of them each region is."""
     by_name = not any(region.paradigm == Paradigm.MPI for region in regions)
-    usual = {name: value for calls in extrae.MPI_CALLS.values() for value, name in calls.items()}
+    usual = {name: value for calls in numbering.MPI_CALLS.values() for value, name in calls.items()}
     meanings = {region: _meaning(region, by_name) for region in set(regions)}
     distinct = {(meanings[own][0].name, *meanings[own][1:]): meanings[own] for own in reversed(regions)}
     place = {key: at for at, key in enumerate(sorted(distinct))}
     callees = []
     for key, at in place.items():
         region, event_type, state = distinct[key]
-        value = 1 if event_type == extrae.FLUSH else 1000 + at
+        value = 1 if event_type == numbering.FLUSH else 1000 + at
         callees.append(
             Callee(region, event_type, usual.get(region.name, value) if is_mpi(event_type) else value, state)
         )
@@ -109,7 +109,7 @@ def find_callees(regions: Sequence[Region]) -> tuple[list[Callee], list[int]]:
 
 
 def is_mpi(event_type: int) -> bool:
-    return extrae.MPI_P2P <= event_type <= extrae.MPI_IO
+    return numbering.MPI_P2P <= event_type <= numbering.MPI_IO
 
 
 def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
@@ -120,20 +120,20 @@ def _meaning(region: Region, by_name: bool) -> tuple[Region, int, int]:
         found = next(own for pattern, own in _MPI_CALLS.items() if re.fullmatch(f"({pattern})(_c)?", call[1].lower()))
         return replace(region, name=f"MPI_{call[1].capitalize()}", paradigm=Paradigm.MPI), *found
     if role == RegionRole.ARTIFICIAL and name in (FLUSH_REGION, OFF_REGION):
-        return (region, extrae.FLUSH, IN_IO) if name == FLUSH_REGION else (region, 0, UNTRACED)
+        return (region, numbering.FLUSH, IN_IO) if name == FLUSH_REGION else (region, 0, UNTRACED)
     if role == RegionRole.ARTIFICIAL and paradigm in (Paradigm.OPENMP, Paradigm.MPI):
         if paradigm == Paradigm.OPENMP or name != "PARALLEL":  # which early Score-P put around the whole run
-            return (region, 0, FORK_JOIN) if paradigm == Paradigm.OPENMP else (region, extrae.MPI_OTHER, IN_OTHER)
+            return (region, 0, FORK_JOIN) if paradigm == Paradigm.OPENMP else (region, numbering.MPI_OTHER, IN_OTHER)
     elif paradigm == Paradigm.MPI:
-        return region, extrae.MPI_COLLECTIVE if role == RegionRole.COLLECTIVE else extrae.MPI_P2P, IN_OTHER
+        return region, numbering.MPI_COLLECTIVE if role == RegionRole.COLLECTIVE else numbering.MPI_P2P, IN_OTHER
     if role in (RegionRole.FILE_IO, RegionRole.FILE_METADATA) or (by_name and _IO_CALL.fullmatch(name)):
-        return replace(region, role=RegionRole.FILE_IO), extrae.IO_CALL, IN_IO
+        return replace(region, role=RegionRole.FILE_IO), numbering.IO_CALL, IN_IO
     if (paradigm == Paradigm.OPENMP and role in _WAITS) or (paradigm <= Paradigm.USER and _OPENMP_WAIT.match(name)):
-        return region, extrae.OPENMP_BARRIER, SYNCHRONISING
+        return region, numbering.OPENMP_BARRIER, SYNCHRONISING
     if (paradigm == Paradigm.PTHREAD and role in _WAITS) or _PTHREAD_WAIT.match(name):
-        return region, extrae.PTHREAD, SYNCHRONISING
+        return region, numbering.PTHREAD, SYNCHRONISING
     if paradigm in _ACCELERATORS:
-        return region, extrae.HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
+        return region, numbering.HOST_CALL, SYNCHRONISING if re.search("sync|wait|finish", name.lower()) else IN_OTHER
     if paradigm in (Paradigm.GASPI, Paradigm.UPC, Paradigm.SHMEM) or (paradigm, role) == _OVERHEAD:
         return region, RUNTIME, IN_OTHER
-    return region, extrae.USER_FUNCTION, RUNNING
+    return region, numbering.USER_FUNCTION, RUNNING

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from traceprism.formats.numbering import IDLE
 from traceprism.formats.otf2 import records
 from traceprism.formats.otf2.archive import Archive
 from traceprism.formats.otf2.block import FAULTS, THREAD, Block, Memory, new_block
@@ -15,7 +16,6 @@ from traceprism.formats.otf2.locations import Locations
 from traceprism.formats.otf2.matching import Spill
 from traceprism.formats.otf2.messages import REQUEST
 from traceprism.formats.otf2.planning import Plan
-from traceprism.formats.paraver.extrae import IDLE
 from traceprism.formats.paraver.parser import Census
 from traceprism.model.vocabulary import RUNNING
 from traceprism.store.store import EVENTS, PAIRS, STATES, RecordWriter

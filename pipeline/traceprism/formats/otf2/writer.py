@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from traceprism.formats import numbering
 from traceprism.formats.otf2 import encoder, naming, records, regions
 from traceprism.formats.otf2.archive import (
     ANCHOR,
@@ -20,7 +21,6 @@ from traceprism.formats.otf2.archive import (
     members_of,
 )
 from traceprism.formats.otf2.encoder import CHUNK
-from traceprism.formats.paraver import extrae
 from traceprism.model.operations import MPI_KINDS
 from traceprism.model.vocabulary import Role
 from traceprism.store.stream import Stream
@@ -34,7 +34,7 @@ _ENDING = bytes([records.END_OF_FILE, records.END_OF_BUFFER])
 _EMPTY_HEADER = struct.pack("<BBQQ", records.CHUNK_HEADER, records.LITTLE_ENDIAN, 1, 0)
 _LAST_EVENT = 10  # its place in a chunk's header
 _CREATE_HANDLE, _DESTROY_HANDLE = 17, 18
-_DETAILS = {regions.ROOT: encoder.ROOT, extrae.SENT: encoder.SENT, extrae.RECEIVED: encoder.RECEIVED}
+_DETAILS = {regions.ROOT: encoder.ROOT, numbering.SENT: encoder.SENT, numbering.RECEIVED: encoder.RECEIVED}
 
 
 def write_archive(stream: Stream, path: Path | None, names: naming.Names) -> int:
@@ -100,7 +100,7 @@ def _metric_types(timeline: Timeline, stream: Stream) -> tuple[np.ndarray, list[
             )
             counters += counts
         else:
-            table[at, 0] = encoder.COMMUNICATOR if event.type == extrae.COMMUNICATOR else _DETAILS.get(event.type, 0)
+            table[at, 0] = encoder.COMMUNICATOR if event.type == numbering.COMMUNICATOR else _DETAILS.get(event.type, 0)
     return table, rows
 
 

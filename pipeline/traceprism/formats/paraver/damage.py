@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.formats.paraver import extrae
+from traceprism.formats import numbering
 from traceprism.formats.paraver.header import Header
 from traceprism.formats.paraver.packed import SALVAGE_HINT, GzipDamage
 from traceprism.formats.paraver.parser import BadRecordError, parse
@@ -70,7 +70,7 @@ def _stops_short(header: Header, shards: Shards) -> str | None:
     application that began and never ended in a trace that no cutter has signed.
     """
     last = max((part.end for part in shards.files(STATES, EVENTS, MESSAGES)), default=0)
-    began = extrae.APPLICATION in dict(shards.event_types) and not header.was_cut
+    began = numbering.APPLICATION in dict(shards.event_types) and not header.was_cut
     unended = began and not shards.totals["applications_ended"]
     if header.salvaged or not (shards.last_line or unended):
         return None

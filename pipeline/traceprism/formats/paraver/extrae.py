@@ -3,86 +3,44 @@
 import re
 from collections.abc import Collection, Mapping
 
+from traceprism.formats import numbering as n
 from traceprism.formats.paraver.pcf import Labels
 from traceprism.model.operations import MPI_KINDS, CallKind
 from traceprism.model.vocabulary import RUNNING, EventType, Role, StateType
 
-APPLICATION = 40000001
-FLUSH = 40000003
-IO_CALL, OLD_IO_WRITE = 40000004, 40000005
-IO_SIZE, MPI_IO_SIZE = 40000011, 50000110
-TRACING = 40000012
-COUNTER_SET = 41999999
-INSTRUCTIONS, CYCLES = 42000050, 42000059
-MPI_P2P, MPI_COLLECTIVE, MPI_OTHER, MPI_ONE_SIDED, MPI_IO = range(50000001, 50000006)
-SENT, RECEIVED, COMMUNICATOR = 50100001, 50100002, 50100004  # of a collective
-OPENMP_PARALLEL, OPENMP_WORKSHARING, OPENMP_BARRIER = 60000001, 60000002, 60000005
-USER_FUNCTION = 60000019
-PTHREAD = 61000000
-HOST_CALL, KERNEL = 63000000, 63100000  # of CUDA
-CALLER, CALLER_LINE = 70000000, 80000000  # plus the depth, from 1
 MAX_COUNTERS = 256
-
-# States
-IDLE, NOT_CREATED = 0, 2
-IN_RECEIVE, IN_SEND, SYNCHRONISING, IN_TEST, FORK_JOIN, IN_WAIT = range(3, 9)
-IN_ISEND, IN_IRECV, IN_IO, IN_COLLECTIVE, UNTRACED, IN_OTHER, IN_SENDRECV = range(10, 17)
+OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT = (60000006, 60000007), 60000011, 60000016, 60000022
+PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION = 60000018, 60000020, 60000023
+FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)  # of the function entered at the same time
+DEVICE_COPY, OPENCL_HOST, OPENCL_DEVICE = 63000001, 64000000, 64100000
 
 _CALLS = {
-    FLUSH: CallKind.FLUSH,
-    **dict.fromkeys((IO_CALL, OLD_IO_WRITE), CallKind.IO),
-    MPI_P2P: CallKind.MPI_P2P,
-    MPI_COLLECTIVE: CallKind.MPI_COLLECTIVE,
-    **dict.fromkeys((MPI_OTHER, MPI_ONE_SIDED), CallKind.MPI_OTHER),
-    MPI_IO: CallKind.MPI_IO,
-    **dict.fromkeys((OPENMP_PARALLEL, OPENMP_WORKSHARING, OPENMP_BARRIER, PTHREAD), CallKind.THREADING),
-    # OpenMP's critical sections, work dispatch, join and taskwait
-    **dict.fromkeys((60000006, 60000007, 60000011, 60000016, 60000022), CallKind.THREADING),
-    # outlined parallel, pthread and task functions
-    **dict.fromkeys((60000018, 60000020, 60000023), CallKind.FUNCTION),
-    # CUDA host and device; OpenCL host and device
-    **dict.fromkeys((HOST_CALL, 63000001, KERNEL, 64000000, 64100000), CallKind.ACCELERATOR),
+    n.FLUSH: CallKind.FLUSH,
+    **dict.fromkeys((n.IO_CALL, n.OLD_IO_WRITE), CallKind.IO),
+    n.MPI_P2P: CallKind.MPI_P2P,
+    n.MPI_COLLECTIVE: CallKind.MPI_COLLECTIVE,
+    **dict.fromkeys((n.MPI_OTHER, n.MPI_ONE_SIDED), CallKind.MPI_OTHER),
+    n.MPI_IO: CallKind.MPI_IO,
+    **dict.fromkeys((n.OPENMP_PARALLEL, n.OPENMP_WORKSHARING, n.OPENMP_BARRIER, n.PTHREAD), CallKind.THREADING),
+    **dict.fromkeys((*OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT), CallKind.THREADING),
+    **dict.fromkeys((PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION), CallKind.FUNCTION),
+    **dict.fromkeys((n.HOST_CALL, DEVICE_COPY, n.KERNEL, OPENCL_HOST, OPENCL_DEVICE), CallKind.ACCELERATOR),
 }
 _UNKNOWN_LINES = ("0 (Unresolved)", "0 (_NOT_Found)")
-_FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)
 
-MPI_CALLS = {
-    MPI_P2P: {1: "MPI_Send", 2: "MPI_Recv", 3: "MPI_Isend", 4: "MPI_Irecv", 5: "MPI_Wait", 6: "MPI_Waitall"}
-    | {41: "MPI_Sendrecv"},
-    MPI_COLLECTIVE: {7: "MPI_Bcast", 8: "MPI_Barrier", 9: "MPI_Reduce", 10: "MPI_Allreduce", 11: "MPI_Alltoall"}
-    | {12: "MPI_Alltoallv", 13: "MPI_Gather", 18: "MPI_Allgatherv"},
-    MPI_OTHER: {19: "MPI_Comm_rank", 20: "MPI_Comm_size", 31: "MPI_Init", 32: "MPI_Finalize"},
-}
-STATE_NAMES = {
-    0: "Idle",
-    1: "Running",
-    2: "Not created",
-    3: "Waiting a message",
-    4: "Blocking Send",
-    5: "Synchronization",
-    6: "Test/Probe",
-    7: "Scheduling and Fork/Join",
-    8: "Wait/WaitAll",
-    9: "Blocked",
-    10: "Immediate Send",
-    11: "Immediate Receive",
-    12: "I/O",
-    13: "Group Communication",
-    14: "Tracing Disabled",
-    15: "Others",
-    16: "Send Receive",
-}
 _STATE_CALLS = {
-    **dict.fromkeys((IN_RECEIVE, IN_SEND, IN_TEST, IN_WAIT, IN_ISEND, IN_IRECV, IN_SENDRECV), CallKind.MPI_P2P),
-    **dict.fromkeys((SYNCHRONISING, IN_COLLECTIVE), CallKind.MPI_COLLECTIVE),
-    FORK_JOIN: CallKind.THREADING,
-    IN_IO: CallKind.IO,
-    UNTRACED: CallKind.UNTRACED,
-    IN_OTHER: CallKind.MPI_OTHER,
+    **dict.fromkeys(
+        (n.IN_RECEIVE, n.IN_SEND, n.IN_TEST, n.IN_WAIT, n.IN_ISEND, n.IN_IRECV, n.IN_SENDRECV), CallKind.MPI_P2P
+    ),
+    **dict.fromkeys((n.SYNCHRONISING, n.IN_COLLECTIVE), CallKind.MPI_COLLECTIVE),
+    n.FORK_JOIN: CallKind.THREADING,
+    n.IN_IO: CallKind.IO,
+    n.UNTRACED: CallKind.UNTRACED,
+    n.IN_OTHER: CallKind.MPI_OTHER,
 }
 _CANONICAL_COUNTERS = {
-    "instructions": (INSTRUCTIONS, r"PAPI_TOT_INS|(perf::)?(PERF_COUNT_HW_)?INSTRUCTIONS|INST_RETIRED[.:]ANY(_P)?"),
-    "cycles": (CYCLES, r"PAPI_TOT_CYC|(perf::)?(PERF_COUNT_HW_)?(CPU[-_])?CYCLES|CPU_CLK_UNHALTED[.:]THREAD(_P)?"),
+    "instructions": (n.INSTRUCTIONS, r"PAPI_TOT_INS|(perf::)?(PERF_COUNT_HW_)?n.INSTRUCTIONS|INST_RETIRED[.:]ANY(_P)?"),
+    "cycles": (n.CYCLES, r"PAPI_TOT_CYC|(perf::)?(PERF_COUNT_HW_)?(CPU[-_])?n.CYCLES|CPU_CLK_UNHALTED[.:]THREAD(_P)?"),
 }
 _RESERVED_COLUMNS = {"thread", "begin_ns", "end_ns", "site_before", "site_after", *_CANONICAL_COUNTERS}
 
@@ -100,8 +58,8 @@ def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType
 
 def value_labels(event: EventType, labels: Labels) -> dict[int, str]:
     """Extrae writes a long name as `sho..ed [in full]`, and gives a source line that it does not know a label too."""
-    found = labels.values.get(event.type, MPI_CALLS.get(event.type, {}))
-    if event.role in (Role.CALLER, Role.CALLER_LINE) or event.kind == CallKind.FUNCTION:
+    found = labels.values.get(event.type, n.MPI_CALLS.get(event.type, {}))
+    if event.role in (Role.CALLER, Role.CALLER_LINE, Role.SAMPLE) or event.kind == CallKind.FUNCTION:
         found = {value: _in_full(label) for value, label in found.items()}
     if event.role == Role.CALLER_LINE:
         found = {value: label for value, label in found.items() if label not in _UNKNOWN_LINES}
@@ -115,24 +73,30 @@ def _in_full(label: str) -> str:
 
 def send_calls(labels: Labels) -> list[int]:
     """The values of MPI_P2P that send a message. MPI_Sendrecv is left out: at a domain's edge it often sends none."""
-    names = MPI_CALLS[MPI_P2P] | labels.values.get(MPI_P2P, {})
+    names = n.MPI_CALLS[n.MPI_P2P] | labels.values.get(n.MPI_P2P, {})
     return [value for value, name in names.items() if re.fullmatch(r"MPI_I?[BRS]?send", name, re.I)]
 
 
 def _role(event_type: int) -> tuple[Role, int]:
     if event_type in _CALLS:
         return Role.CALL, _CALLS[event_type]
-    if event_type == USER_FUNCTION:
+    if event_type == n.USER_FUNCTION:
         return Role.NESTED_CALL, CallKind.FUNCTION
-    if event_type == COUNTER_SET:
+    if event_type == n.COUNTER_SET:
         return Role.COUNTER_SET, 0
-    if event_type == COMMUNICATOR:
+    if event_type == n.COMMUNICATOR:
         return Role.COMMUNICATOR, 0
-    if event_type in (IO_SIZE, MPI_IO_SIZE):
+    if event_type in (n.SENT, n.RECEIVED, n.ONE_SIDED_SIZE):
+        return Role.BYTES, 0
+    if event_type == n.IS_ROOT:
+        return Role.IS_ROOT, 0
+    if n.SAMPLE <= event_type < n.SAMPLE_LINE + 100:
+        return Role.SAMPLE, 0
+    if event_type in (n.IO_SIZE, n.MPI_IO_SIZE):
         return Role.IO_BYTES, 0
-    if CALLER < event_type < CALLER + 100:
+    if n.CALLER < event_type < n.CALLER + 100:
         return Role.CALLER, 0
-    if CALLER_LINE < event_type < CALLER_LINE + 100 or event_type in _FUNCTION_LINES:
+    if n.CALLER_LINE < event_type < n.CALLER_LINE + 100 or event_type in FUNCTION_LINES:
         return Role.CALLER_LINE, 0
     return Role.NONE, 0
 
@@ -168,11 +132,11 @@ def describe_states(states: Collection[int], events: Collection[EventType], labe
     has_io_calls = bool(kinds & {CallKind.IO, CallKind.FLUSH})
 
     def stands_for(state: int) -> int:
-        kind = _STATE_CALLS.get(state, 0 if state in (IDLE, RUNNING, NOT_CREATED) else CallKind.OTHER)
+        kind = _STATE_CALLS.get(state, 0 if state in (n.IDLE, RUNNING, n.NOT_CREATED) else CallKind.OTHER)
         recorded = has_io_calls if kind == CallKind.IO else has_runtime_calls and kind != CallKind.UNTRACED
         return 0 if recorded else kind
 
     return [
-        StateType(state, labels.states.get(state) or STATE_NAMES.get(state, f"state {state}"), stands_for(state))
+        StateType(state, labels.states.get(state) or n.STATE_NAMES.get(state, f"state {state}"), stands_for(state))
         for state in sorted(states)
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from traceprism.formats.paraver import extrae
+from traceprism.formats import numbering
 from traceprism.formats.paraver.header import Header
 from traceprism.formats.paraver.packed import SALVAGE_HINT
 from traceprism.formats.paraver.parser import MAX_DISTINCT, BadRecordError, Census, count_values, erase_bad_lines, parse
@@ -85,7 +85,7 @@ def ingest_shard(name: str, blocks: Iterable[Block], source: Source, header: Hea
             states.add(tables[STATES.name]["state"])
             require_few(source, event_types.distinct, states.distinct)
             writer.write(tables)
-            count_values(pairs["type"], pairs["value"], (extrae.APPLICATION, extrae.MPI_P2P), values)
+            count_values(pairs["type"], pairs["value"], (numbering.APPLICATION, numbering.MPI_P2P), values)
             _count(shard, tables)
     finally:
         shard.parts = writer.close()
