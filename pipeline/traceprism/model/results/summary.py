@@ -1,0 +1,57 @@
+"""`summary.json`: all that an analysis found."""
+
+from typing import Annotated, TypedDict
+
+from traceprism.model.results.clustering import Clustering
+from traceprism.model.results.cuts import LoopCut
+from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.findings import Finding
+from traceprism.model.results.metrics import Metrics
+from traceprism.model.results.signals import Signals
+from traceprism.model.results.structure import Phase, Region
+from traceprism.model.results.trace import ProfileRow, Trace
+from traceprism.model.results.waits import Communication, Waits
+
+FORMAT_VERSION = 1  # of the summary and of the studies' documents; added fields do not change it
+
+type SettingValues = dict[str, dict[str, object]]  # by section, and then by name
+
+
+class Document(TypedDict):
+    """What every JSON file of results begins with."""
+
+    format_version: Annotated[int, "The format of this file: 1"]
+    version: Annotated[str, "The release that wrote it"]
+
+
+class ReplayResults(TypedDict):
+    """What the replay stage returns."""
+
+    efficiency: Annotated[Efficiency, "Of the whole run"]
+    regions: Annotated[list[Region], "One per loop, parents first"]
+    waits: Annotated[Waits | None, "Null if the run cannot be replayed"]
+    communication: Annotated[Communication | None, "Null without messages"]
+
+
+class StageResults(ReplayResults):
+    """What the stages give together."""
+
+    phases: Annotated[list[Phase], "In time order"]
+    clustering: Clustering
+    trimmed: Annotated[list[LoopCut], "At most one per top-level loop"]
+    signals: Signals
+    metrics: Annotated[Metrics | None, "Null if there is nothing to report"]
+
+
+class Measurements(Document, StageResults):
+    """A summary before its findings, which are drawn from it."""
+
+    trace: Trace
+    profile: Annotated[list[ProfileRow], "The 50 calls and functions with most time"]
+    settings: Annotated[SettingValues, "All settings used, by section"]
+
+
+class Summary(Measurements):
+    """All that an analysis found."""
+
+    findings: Annotated[list[Finding], "By falling cost"]

@@ -1,0 +1,34 @@
+"""The one place where a field that an earlier release did not write gets its value.
+
+Whatever reads a `summary.json` passes it through `upgraded`, so no other code asks whether a field is there. A value is
+derived from the old fields where they hold it, and is otherwise null. The file itself is never changed.
+"""
+
+from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.summary import Summary
+
+_RELEASED_FIELDS = {
+    "trace",
+    "efficiency",
+    "regions",
+    "phases",
+    "findings",
+    "clustering",
+    "profile",
+}  # every summary has these
+
+
+def upgraded(summary: Summary) -> Summary:
+    """`summary`, as any release wrote it, completed in place to today's declaration. Raises `KeyError` if it is none."""
+    if missing := _RELEASED_FIELDS - summary.keys():
+        raise KeyError(min(missing))
+    for efficiency in (summary["efficiency"], *(region["efficiency"] for region in summary["regions"])):
+        _upgrade_efficiency(efficiency)
+    return summary
+
+
+def _upgrade_efficiency(efficiency: Efficiency) -> None:
+    busiest = efficiency["busiest"]
+    if "rank_list" not in busiest:
+        ranges = (part.split("-") for part in busiest["ranks"].split(","))
+        busiest["rank_list"] = [rank for ends in ranges for rank in range(int(ends[0]), int(ends[-1]) + 1)]
