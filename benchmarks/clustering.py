@@ -78,7 +78,7 @@ def write_bursts(folder: Path, count: int, ranks: int) -> None:
     """A small synthetic trace, whose bursts are then replaced by `count` drawn from ten phases."""
     from traceprism.formats.paraver.ingest import write_store
     from traceprism.formats.paraver.source import open_source
-    from traceprism.formats.vocabularies import vocabulary_of
+    from traceprism.formats.table import vocabulary_of
     from traceprism.spans import index
     from traceprism.spans.activity import GROUP_ROWS, Activity
     from traceprism.spans.derive import derive_activity

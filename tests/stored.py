@@ -6,7 +6,7 @@ from pathlib import Path
 import prv
 from traceprism.formats.paraver.ingest import write_store
 from traceprism.formats.paraver.source import open_source
-from traceprism.formats.vocabularies import vocabulary_of
+from traceprism.formats.table import vocabulary_of
 from traceprism.spans.activity import Activity
 from traceprism.spans.derive import derive_activity
 from traceprism.store.store import Store

@@ -15,14 +15,14 @@ from traceprism.settings.batch import SiteSettings
 
 def test_a_job_grows_with_the_trace_up_to_the_sites_limits():
     site = SiteSettings(cores_per_node=30, max_nodes=10, max_time="1h")
-    shapes = [size_job(10**power, False, site) for power in (6, 11, 12, 14)]
+    shapes = [size_job(10**power, None, site) for power in (6, 11, 12, 14)]
     assert [shape.nodes for shape in shapes] == [1, 1, 4, 10]
     assert [shape.ranks_per_node * shape.threads for shape in shapes] == [2, 12, 28, 28]
     assert shapes[-1].minutes == 60
 
 
 def test_a_gzip_stream_gets_time_instead_of_nodes():
-    packed, plain = size_job(10**11, True, SiteSettings()), size_job(8 * 10**11, False, SiteSettings())
+    packed, plain = size_job(8 * 10**11, 150e6, SiteSettings()), size_job(8 * 10**11, None, SiteSettings())
     assert (packed.ranks, packed.threads) == (1, 8)
     assert plain.nodes > 1
     assert packed.minutes > 5 * plain.minutes

@@ -12,6 +12,7 @@ from traceprism.settings.batch import SweepSettings
 
 
 def make(path, days_ago, **program):
+    path.unlink(missing_ok=True)
     traceprism.synthesize(path, **{"ranks": 4, "iterations": 20} | program)
     age(path, days_ago)
     return path
@@ -132,3 +133,30 @@ def test_a_trace_that_keeps_killing_the_sweep_is_given_up(gate, trace, tmp_path)
             sweep.finish()
     assert traceprism.sweep(trace.parent, tmp_path)["runs"] == []
     assert column(tmp_path, "error") == ["its analysis was killed 3 times"]
+
+
+def test_a_sweep_takes_its_own_advice_to_salvage(command, tmp_path):
+    (bad := make(tmp_path / "bad.prv", 3)).write_bytes(bad.read_bytes()[:9000])
+    age(bad, 3)
+    (run,) = traceprism.sweep(tmp_path, tmp_path / "results")["runs"]
+    assert "--salvage" in run["error"]
+    assert "1 analysed" in command("sweep", tmp_path, "-o", tmp_path / "results", "--salvage").stdout
+    assert "cut off" in column(tmp_path / "results", "salvaged")[0]
+
+
+def test_a_trace_edited_in_place_is_analysed_again(tmp_path):
+    trace, results = make(tmp_path / "app.prv", 3), tmp_path / "results"
+    (before,), status = traceprism.sweep(tmp_path, results)["runs"], trace.stat()
+    trace.write_bytes(trace.read_bytes().replace(b":1\n", b":2\n", 30))
+    os.utime(trace, ns=(status.st_atime_ns, status.st_mtime_ns))
+    (after,) = traceprism.sweep(tmp_path, results)["runs"]
+    assert column(results, "parallel_efficiency") == [after["parallel_efficiency"]] != [before["parallel_efficiency"]]
+
+
+def test_a_catalogue_without_checksums_is_carried_on(tmp_path):
+    make(tmp_path / "app.prv", 3)
+    traceprism.sweep(tmp_path, results := tmp_path / "results")
+    older = pq.read_table(results / "catalogue.parquet").drop_columns(["changed_ns", "checksum"])
+    pq.write_table(older, results / "catalogue.parquet")
+    assert traceprism.sweep(tmp_path, results)["runs"] == []
+    assert column(results, "status") == ["done"]

@@ -39,7 +39,7 @@ def test_the_commands_chain(command, tmp_path):
     [
         ("analyze missing.prv -o out", "missing.prv: No such file"),
         ("analyze bad.prv -o out", "bad.prv:2: a state must have 8 fields"),
-        ("analyze . -o out", "not a regular file"),
+        ("analyze . -o out", "holds no trace"),
         ("analyze bad.prv -o out --set clustering.esp=1", "'clustering.eps'"),
         ("export . -o x.prv", "holds no finished store"),
         ("info .", "not a folder written by"),

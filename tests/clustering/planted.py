@@ -9,7 +9,7 @@ from traceprism.clustering.labels import label_table
 from traceprism.clustering.stage import cluster_bursts
 from traceprism.formats.paraver.ingest import write_store
 from traceprism.formats.paraver.source import open_source
-from traceprism.formats.vocabularies import vocabulary_of
+from traceprism.formats.table import vocabulary_of
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.spans.activity import Activity
 from traceprism.spans.derive import derive_activity

@@ -8,14 +8,14 @@ from typing import get_args, get_overloads, get_type_hints
 
 import pytest
 from pydantic import ValidationError
+
+import traceprism
+from declared import check
 from traceprism.model.results.commands import Exported, Planted, TraceInfo
 from traceprism.model.results.cuts import LoopCut, WindowCut
 from traceprism.model.results.reference import with_reference
 from traceprism.model.results.summary import Summary
 from traceprism.model.results.trace import StoredTrace
-
-import traceprism
-from declared import check
 
 RELEASED = Path(__file__).with_name("released")  # summaries that release 0.1.0 wrote
 

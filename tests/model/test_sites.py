@@ -1,4 +1,5 @@
 import pytest
+
 from traceprism.model.results.sites import source_line
 
 

@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from traceprism.api import stages
-from traceprism.api.inspection import describe_trace
 from traceprism.api.result import Result
-from traceprism.api.sources import open_trace, store_stage
+from traceprism.api.stages import describe_trace, store_stage
+from traceprism.formats.table import open_trace
 from traceprism.model.results.summary import Summary
 from traceprism.model.results.trace import StoredTrace
 from traceprism.runtime.placement import collective
@@ -21,7 +21,7 @@ lazy from traceprism.clustering.stage import stage_inputs
 
 @collective
 def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> StoredTrace:
-    """Read a .prv or .prv.gz into the Parquet store under `output`. Returns what the trace holds."""
+    """Read a trace into the Parquet store under `output`. Returns what the trace holds."""
     settings, source = settings or Settings(), open_trace(Path(trace))
     with open_workspace(Path(output)) as workspace:
         return describe_trace(read_manifest(store_stage(workspace, source, settings, derived=False).path))

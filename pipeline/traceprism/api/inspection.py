@@ -3,38 +3,29 @@
 import tempfile
 from os import PathLike
 from pathlib import Path
-from typing import cast
 
+from traceprism.api.stages import derive_model, describe_trace
+from traceprism.formats.table import recognise
 from traceprism.model.results.commands import TraceInfo
-from traceprism.model.results.trace import StoredTrace
 from traceprism.runtime.placement import alone
 from traceprism.runtime.workspace import Workspace
+from traceprism.settings.model import IngestSettings, Settings
 from traceprism.spans.index import ActivityIndex, read_index
 from traceprism.store.manifest import FILE as MANIFEST
 from traceprism.store.manifest import Manifest, read_manifest
 from traceprism.support.layout import BURSTS, STORE
 lazy from traceprism.api.analysis import ingest
-lazy from traceprism.api.stages import derive_model
-lazy from traceprism.formats.otf2.archive import find_anchor
 lazy from traceprism.store.store import Store
 
 
-def describe_trace(manifest: Manifest) -> StoredTrace:
-    names = "format", "name", "text_bytes", "ranks", "threads", "begin_ns", "end_ns", "salvaged"
-    records = {kind: manifest.records[kind] for kind in ("states", "events", "messages")}
-    counters = [counter.column for counter in manifest.counters]
-    extra = {"records": records, "other_records": manifest.records["other"], "counters": counters}
-    extra["otf2_events"] = manifest.records.get("otf2")
-    return cast(StoredTrace, {name: getattr(manifest, name) for name in names} | extra)
-
-
-def info(path: str | PathLike) -> TraceInfo:
+def info(path: str | PathLike, *, salvage: bool = False) -> TraceInfo:
     """Records, event types and time per call of a trace or an output folder. Nothing is written there.
 
-    An analysed folder answers at once. A trace is read into a temporary store first.
+    An analysed folder answers at once. A trace is read into a temporary store first: with `salvage`, its
+    readable part if it is damaged.
     """
     path = Path(path)
-    is_output = path.is_dir() and ((path / STORE / MANIFEST).exists() or not _holds_archive(path))
+    is_output = path.is_dir() and ((path / STORE / MANIFEST).exists() or not recognise(path))
     if is_output:
         manifest, workspace = read_manifest(path / STORE), Workspace(path)
         if workspace.current(BURSTS):
@@ -42,14 +33,10 @@ def info(path: str | PathLike) -> TraceInfo:
 
     with alone(), tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:  # no other node sees it
         if not is_output:
-            ingest(path, scratch)
+            ingest(path, scratch, Settings(ingest=IngestSettings(salvage=salvage)))
         store = Store((path if is_output else Path(scratch)) / STORE)
         derive_model(store, Path(scratch))
         return _info(store.manifest, read_index(Path(scratch)))
-
-
-def _holds_archive(folder: Path) -> bool:
-    return bool(find_anchor(folder))
 
 
 def _info(manifest: Manifest, index: ActivityIndex) -> TraceInfo:

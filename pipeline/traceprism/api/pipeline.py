@@ -10,10 +10,11 @@ from typing import cast
 
 import numpy as np
 
-from traceprism.api.inspection import describe_trace
+from traceprism.api.stages import describe_trace
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.findings.ranking import rank_findings
+from traceprism.formats.table import WRITERS, reader_of
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
 from traceprism.model.results.findings import Finding
 from traceprism.model.results.structure import MeasuredRegion, main_loop
@@ -110,8 +111,9 @@ class _Run:
         return self.workspace.stage(REPLAY, clusters, settings.model_dump(), build)
 
     def _trim(self, structure: Stage, clusters: Stage) -> Stage:
-        cutter, settings = Cutter(self.store, self.activity, *_loops(structure), clusters.path), self.settings.trim
-        build = partial(cutter.write_representatives, settings=settings)
+        suffix, settings = reader_of(self.store.manifest.format).cut_suffix, self.settings.trim
+        cutter = Cutter(self.store, self.activity, *_loops(structure), clusters.path, WRITERS[suffix].of(self.store))
+        build = partial(cutter.write_representatives, settings=settings, suffix=suffix)
         return self.workspace.stage(TRIMMED, clusters, settings.model_dump(), build)
 
 

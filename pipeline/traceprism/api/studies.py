@@ -12,8 +12,8 @@ from typing import Any
 
 from traceprism.api.analysis import analyze
 from traceprism.api.result import FORMAT_VERSION, open_result
-from traceprism.api.sources import open_trace
-from traceprism.batch.discovery import name_of, plain_name
+from traceprism.batch.discovery import plain_name
+from traceprism.formats.table import name_of, open_trace
 from traceprism.report.comparison import write_compare_page
 from traceprism.report.scaling import write_scaling_page
 from traceprism.runtime.placement import collective
@@ -143,7 +143,7 @@ def _is_analysed(path: Path) -> bool:
 
 def _name(path: Path) -> str:
     path = Path(os.path.normpath(path.absolute()))
-    return path.name if path.is_dir() else name_of(path)
+    return name_of(path)
 
 
 def _labels(paths: list[Path]) -> list[str]:

@@ -10,11 +10,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
-from traceprism.api.sources import open_trace
 from traceprism.batch import scripts, slurm
-from traceprism.batch.discovery import name_of, plain_name, require_sweepable
+from traceprism.batch.discovery import plain_name, require_sweepable
 from traceprism.batch.sizing import Shape, size_job
-from traceprism.formats.otf2.archive import SUFFIX, TEXT_RATIO, Archive, measure_archive
+from traceprism.formats.table import name_of, open_trace, trace_named
 from traceprism.model.results.commands import Scheduled, Submitted
 from traceprism.runtime.workspace import PRIVATE, require_output_folder
 from traceprism.settings.model import Settings
@@ -90,7 +89,7 @@ def schedule(
         raise InputError(f"{at!r} is not a time of day such as 02:00")
     if not resubmit and re.search(r"""[\s#%$'"\\]""", str(results)):
         raise InputError(f"{results}: a scrontab entry cannot hold a space or any of #%$'\"\\; use --resubmit")
-    shape = _shape(_parsed(parse_size, size or 0), False, settings, nodes, time or _SWEEP_TIME)
+    shape = _shape(_parsed(parse_size, size or 0), None, settings, nodes, time or _SWEEP_TIME)
     name, path = f"traceprism-sweep-{hashlib.sha256(bytes(results)).hexdigest()[:8]}", results / PRIVATE / "sweep.sh"
     values = {"name": name, "logs": results, "hour": int(clock[1]), "minute": int(clock[2]), "path": path}
     script = scripts.render_job("sweep", settings, shape, folder=root, output=results, resubmit=resubmit, **values)
@@ -118,24 +117,19 @@ def _dependency(after: str | int | None) -> str | None:
     return f"{match[1] or 'afterok'}:{match[2]}"
 
 
-def _measure(path: Path, size: str | int | None, *, awaited: bool) -> tuple[int, bool]:
-    """A trace's size as Paraver, and whether it is compressed. One that a job is yet to write is taken at its word."""
-    source = None if awaited else open_trace(path)  # refused now, not after a wait in the queue
-    if isinstance(source, Archive) or (awaited and (path.suffix.lower() == SUFFIX or path.is_dir())):
-        return TEXT_RATIO * _parsed(parse_size, size or measure_archive(source.path if source else path)[0]), False
-    if source is None:
-        present = path.stat().st_size if path.is_file() else 0
-        return _parsed(parse_size, size or present), path.suffix.lower() == ".gz"
-    return _parsed(parse_size, size or source.size), source.compressed
+def _measure(path: Path, size: str | int | None, *, awaited: bool) -> tuple[int, float | None]:
+    """A trace's size as text, and its rate if it is one stream. One that is yet to be written is taken at its word."""
+    trace = trace_named(path) if awaited else open_trace(path)  # refused now, not after a wait in the queue
+    return trace.text_size(_parsed(parse_size, size or 0)), trace.stream_rate
 
 
-def _shape(size: int, compressed: bool, settings: Settings, nodes: int | None, time: str | None) -> Shape:
+def _shape(text: int, stream_rate: float | None, settings: Settings, nodes: int | None, time: str | None) -> Shape:
     time_ns = None if time is None else _parsed(parse_duration, time)
     if time_ns is not None and time_ns < 60 * 10**9:
         raise InputError(f"{time!r} is less than a minute; write a time limit such as 30min or 2h")
     if nodes is not None and nodes < 1:
         raise InputError(f"a job needs at least one node, not {nodes}")
-    return size_job(size, compressed, settings.site, nodes, time_ns)
+    return size_job(text, stream_rate, settings.site, nodes, time_ns)
 
 
 def _parsed(parse: Any, text: str | int) -> int:

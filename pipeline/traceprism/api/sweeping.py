@@ -2,13 +2,13 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from traceprism.api.analysis import analyze
-from traceprism.api.sources import open_trace
 from traceprism.batch import catalogue
 from traceprism.batch.catalogue import DONE, FAILED, STARTED, Run
 from traceprism.batch.discovery import (
@@ -16,7 +16,6 @@ from traceprism.batch.discovery import (
     find_traces,
     is_finished,
     look_at,
-    name_of,
     plain_name,
     program_of,
     require_sweepable,
@@ -28,7 +27,7 @@ from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import BusyError, DiskFullError, NoSpaceError, open_workspace
 from traceprism.settings.model import Settings
-from traceprism.support.errors import InputError
+from traceprism.support.errors import SALVAGE_HINT, InputError
 
 MAX_ATTEMPTS = 3  # at a trace whose analysis breaks or is killed, rather than refuses it
 
@@ -50,7 +49,7 @@ def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | N
             workspace.claim("runs")
             index = workspace.claim("index.html")
             book = _Book(results, settings)
-            for trace in sorted(find_traces(root), key=lambda own: (own.modified_ns, own.path)):
+            for trace in sorted(find_traces(root), key=lambda found: (found.modified_ns, found.path)):
                 if not book.is_due(trace):
                     continue
                 if is_finished(trace, settings.sweep.settle) and (run := book.analyse(trace)):
@@ -77,9 +76,14 @@ class _Book:
         if not (runs := self.runs.get(_text(trace.path))):
             return True
         run = runs[-1]
-        if (run["modified_ns"], run["bytes"]) != (trace.modified_ns, trace.size):
-            return run["status"] != DONE or run["content"] != _content(trace)  # else merely touched
-        if run["status"] == STARTED and run["attempts"] >= MAX_ATTEMPTS:
+        rewritten = (run["modified_ns"], run["bytes"]) != (trace.modified_ns, trace.size)
+        if run["status"] == DONE:
+            return _has_changed(run, trace, rewritten=rewritten)
+        if rewritten or run["changed_ns"] not in (None, trace.changed_ns):
+            return True
+        if run["status"] == FAILED:
+            return self.settings.ingest.salvage and SALVAGE_HINT in run["error"]
+        if run["attempts"] >= MAX_ATTEMPTS:
             run |= {"status": FAILED, "error": run["error"] or f"its analysis was killed {MAX_ATTEMPTS} times"}
         return run["status"] == STARTED
 
@@ -101,13 +105,13 @@ class _Book:
             run["attempts"] -= 1
             self.save()
             raise
-        if unchanged := look_at(trace.path) == trace:
+        if unchanged := look_at(trace.trace) == trace:
             run |= outcome
         self.save()
         return run if unchanged else None
 
     def save(self) -> None:
-        runs = [run for own in self.runs.values() for run in own]
+        runs = [run for history in self.runs.values() for run in history]
         for run in runs:
             run["program"] = program_of(run["trace"], self.settings.sweep.program)
         catalogue.flag_regressions(runs, self.settings.sweep)
@@ -117,27 +121,41 @@ class _Book:
         name = _text(trace.path)
         identity = hashlib.sha256(f"{name} {trace.modified_ns} {trace.size}".encode()).hexdigest()[:8]
         when = datetime.fromtimestamp(trace.modified_ns // 10**9, UTC)
-        folder = f"runs/{when:%Y%m%d-%H%M%S}-{plain_name(name_of(trace.path))}-{identity}"
+        folder = f"runs/{when:%Y%m%d-%H%M%S}-{plain_name(trace.trace.name)}-{identity}"
         earlier = self.runs.get(name, [])
-        attempts = sum(own["attempts"] for own in earlier if own["folder"] == folder)
+        attempts = sum(past["attempts"] for past in earlier if past["folder"] == folder and past["status"] != DONE)
         run = dict.fromkeys(catalogue.SCHEMA.names) | {
             "trace": name,
             "modified_ns": trace.modified_ns,
             "bytes": trace.size,
-            "content": _content(trace),
+            "changed_ns": trace.changed_ns,
+            "content": _if_readable(trace.trace.content_id),
+            "checksum": _if_readable(trace.trace.checksum),
             "status": STARTED,
             "attempts": attempts + 1,
             "folder": folder,
         }
-        self.runs[name] = [*(own for own in earlier if own["status"] == DONE), run]
+        self.runs[name] = [*(past for past in earlier if past["status"] == DONE and past["folder"] != folder), run]
         self.save()
         return run
 
 
-def _content(trace: Found) -> str | None:
+def _has_changed(run: Run, found: Found, *, rewritten: bool) -> bool:
+    """Whether the bytes differ from those analysed. A trace that was merely touched is read once to tell."""
+    if not run["checksum"]:  # catalogued without one
+        return rewritten and run["content"] != _if_readable(found.trace.content_id)
+    if run["changed_ns"] == found.changed_ns and run["bytes"] == found.size:
+        return False
+    if run["bytes"] != found.size or run["checksum"] != _if_readable(found.trace.checksum):
+        return True
+    run["changed_ns"] = found.changed_ns
+    return False
+
+
+def _if_readable(read: Callable[[], str]) -> str | None:
     try:
-        return open_trace(trace.path).content_id()
-    except InputError, OSError:
+        return read()
+    except OSError:
         return None
 
 

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from traceprism.api import stages
-from traceprism.api.sources import open_trace
 from traceprism.cuts.cut import whole_run
 from traceprism.cuts.cutter import Cutter, cluster_annotations
-from traceprism.cuts.formats import expected_size, output_format, write_stream
-from traceprism.formats.otf2.archive import TEXT_RATIO
+from traceprism.formats.protocol import Writer
+from traceprism.formats.table import open_trace, reader_of, writer_for
 from traceprism.model.results.commands import Exported, Planted
 from traceprism.model.results.cuts import LoopCut, WindowCut
 from traceprism.runtime.placement import collective
@@ -21,6 +20,7 @@ from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection, parse_ranges
 from traceprism.store.store import Store
 from traceprism.structure import iterations as iteration_table
+from traceprism.support.compression import without_compression
 from traceprism.support.errors import InputError
 from traceprism.support.layout import BURSTS, CLUSTERS, STRUCTURE
 from traceprism.support.outputs import publishing
@@ -32,14 +32,15 @@ from traceprism.synth.trace import iterations_for_size, write_synthetic
 @collective
 def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = True) -> Exported:
     """Write every record of a store as .prv, .prv.gz, .otf2 or .json, with the clusters if it has been analysed."""
-    workspace, path = Workspace(Path(folder)), Path(output)
+    workspace, path, writer = Workspace(Path(folder)), Path(output), writer_for(Path(output))
     stored = _stored(workspace, path)
     store = Store(stored.path)
-    require_space(path.parent, expected_size(store.manifest, path))
+    text_size = store.manifest.text_bytes * reader_of(store.manifest.format).text_ratio
+    require_space(path.parent, int(text_size / writer.text_ratio))
     labels = workspace.current(CLUSTERS) if clusters else None
     stream = whole_run(store, cluster_annotations(labels.path if labels else None))
     with publishing(path, run=stored.result["content"], whole=True) as staged:
-        return {"path": str(path), "bytes": write_stream(stream, output_format(path), staged, store)}
+        return {"path": str(path), "bytes": writer.write(stream, staged, store)}
 
 
 @collective
@@ -67,9 +68,9 @@ def trim(
     if by_time + (iterations is not None) + (max_size is not None) > 1 or (by_time and region is not None):
         raise InputError("choose one of a time window, a number of iterations and a size")
     tolerance = validated(TrimSettings, {"iterations": iterations}).tolerance
-    path = Path(output)
+    path, writer = Path(output), writer_for(Path(output))
     stored = _stored(workspace := Workspace(Path(folder)), path)
-    cutter = _cutter(workspace, stored)
+    cutter = _cutter(workspace, stored, writer)
     try:
         selection = _selection(cutter, begin, end, ranks, event_types, parse_duration(min_burst))
         size = None if max_size is None else parse_size(max_size)
@@ -82,7 +83,7 @@ def trim(
     )
     loop, excerpt = cutter.region(region) if wants_loop else None, None
     if size is not None:
-        selection, excerpt = cutter.fit(selection, loop, size, tolerance, path)
+        selection, excerpt = cutter.fit(selection, loop, size, tolerance)
     elif loop:
         excerpt = cutter.excerpt(loop, iterations, tolerance)
         selection = replace(selection, begin=excerpt.begin_ns, end=excerpt.end_ns)
@@ -97,18 +98,18 @@ def trim(
 def synthesize(output: str | PathLike, *, size: int | str | None = None, **program: Any) -> Planted:
     """Write the trace of a made-up program; `size` sets the iterations. Returns what was planted."""
     planted = validated(Program, program)
-    output_format(Path(output))
+    path = Path(output)
+    writer_for(path)
     if size is not None:
         try:
-            text = parse_size(size) * (TEXT_RATIO if output_format(Path(output)) == ".otf2" else 1)
-            planted = planted.model_copy(update={"iterations": iterations_for_size(planted, text)})
+            text = parse_size(size) * writer_for(Path(without_compression(path.name))).text_ratio
+            planted = planted.model_copy(update={"iterations": iterations_for_size(planted, int(text))})
         except ValueError as error:
             raise InputError(str(error)) from None
-    return write_synthetic(planted, Path(output))
+    return write_synthetic(planted, path)
 
 
 def _stored(workspace: Workspace, output: Path) -> Stage:
-    output_format(output)
     stage = stages.stored_stage(workspace)
     if _is_source(output, stage.result):
         raise InputError(f"{output}: is the trace that {workspace.path} was made from; choose another name")
@@ -126,14 +127,15 @@ def _is_source(path: Path, origin: dict[str, str]) -> bool:
         return False
 
 
-def _cutter(workspace: Workspace, stored: Stage) -> Cutter:
+def _cutter(workspace: Workspace, stored: Stage, writer: Writer) -> Cutter:
     if not (bursts := workspace.current(BURSTS)):
         log.info("deriving the bursts and calls, once for this store")
         with open_workspace(workspace.path) as locked:
             bursts = stages.bursts_stage(locked, stored)
     structure, clusters = workspace.current(STRUCTURE), workspace.current(CLUSTERS)
     regions, table = (structure.result["regions"], structure.path / iteration_table.FILE) if structure else ([], None)
-    return Cutter(Store(stored.path), Activity(bursts.path), regions, table, clusters.path if clusters else None)
+    store, labels = Store(stored.path), clusters.path if clusters else None
+    return Cutter(store, Activity(bursts.path), regions, table, labels, writer.of(store))
 
 
 def _selection(

@@ -24,7 +24,9 @@ SCHEMA = pa.schema(
     | {"iterations": pa.int64(), "period_ns": pa.float64()}
     | dict.fromkeys(EFFICIENCIES, pa.float64())
     | {"baseline_runs": pa.int64(), "regression": pa.bool_(), "reason": pa.string(), "salvaged": pa.string()}
+    | {"changed_ns": pa.int64(), "checksum": pa.string()}
 )
+_OPTIONAL = ("changed_ns", "checksum")  # an older catalogue lacks them
 _NOISE_MADS = 3 * 1.4826  # three standard deviations, in median absolute deviations
 
 Run = dict[str, Any]  # a row
@@ -35,7 +37,9 @@ def read_catalogue(folder: Path) -> list[Run]:
         return []
     try:
         with pa.OSFile(str(path)) as file:
-            return pq.ParquetFile(file).read().select(SCHEMA.names).to_pylist()
+            table = pq.ParquetFile(file).read()
+        names = [name for name in SCHEMA.names if name in table.column_names or name not in _OPTIONAL]
+        return [dict.fromkeys(_OPTIONAL) | row for row in table.select(names).to_pylist()]
     except (OSError, KeyError, pa.ArrowInvalid) as error:
         raise InputError(f"{path}: not a readable catalogue ({error}); remove it to have it rebuilt") from None
 

@@ -4,48 +4,44 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from traceprism.formats.otf2.archive import SUFFIX, measure_archive, members_of
-from traceprism.formats.paraver.output import companion_path
-from traceprism.formats.paraver.source import COMPANIONS, trace_stem
+from traceprism.formats.protocol import Trace
+from traceprism.formats.table import discover, name_of
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import PRIVATE
 from traceprism.support.errors import InputError
 
-SUFFIXES = (".prv", ".prv.gz", SUFFIX)
-_USUAL_ARCHIVES = ("traces", "eztrace_log", "APEX")
 _RUN_NUMBERS = re.compile(r"(?:[-_.](?:run|job)?\d[\dT]*)+$")
 
 
 @dataclass(frozen=True)
 class Found:
-    path: Path
-    modified_ns: int
+    """A trace as it was at one moment. Its size and times are those of all its files."""
+
+    trace: Trace
     size: int
+    modified_ns: int
+    companions_modified_ns: int
+    changed_ns: int  # of any inode, its companions' too: unlike the time of modification, it cannot be put back
+
+    @property
+    def path(self) -> Path:
+        return self.trace.path
 
 
-def _is_anchor(path: Path) -> bool:
-    return path.suffix.lower() == SUFFIX
-
-
-def name_of(trace: Path) -> str:
-    """Tracers give all OTF2 archives one name, so their folder tells them apart."""
-    if not _is_anchor(trace):
-        return trace_stem(trace)
-    return trace.parent.name if trace.stem in _USUAL_ARCHIVES and trace.parent.name else trace.stem
-
-
-def look_at(path: Path) -> Found | None:
-    """An archive's size and time are those of all its files."""
+def look_at(trace: Trace) -> Found | None:
+    """None if it is gone, or is a broken link."""
+    trace = replace(trace)  # without what it remembers of its files
     try:
-        status = path.stat()
-        if _is_anchor(path):
-            return Found(path, *reversed(measure_archive(path)))
-    except OSError:  # gone meanwhile, or a broken link
+        files, companions = list(trace.statuses.values()), [path.stat() for path in trace.companions()]
+    except OSError:
         return None
-    return Found(path, status.st_mtime_ns, status.st_size)
+    if not files:
+        return None
+    modified = [max((status.st_mtime_ns for status in group), default=0) for group in (files, companions)]
+    return Found(trace, trace.size, modified[0], modified[1], max(status.st_ctime_ns for status in files + companions))
 
 
 def require_sweepable(folder: Path, output: Path) -> None:
@@ -61,16 +57,16 @@ def find_traces(folder: Path) -> Iterator[Found]:
         if PRIVATE in folders:
             folders.clear()
             continue
-        names = [name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
-        locations = {members_of(Path(name))[1].name for name in names if _is_anchor(Path(name))}
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in locations]
-        yield from filter(None, (look_at(Path(parent, name)) for name in names))
+        found = list(filter(None, map(look_at, discover(Path(parent), [name for name in files if name[0] != "."]))))
+        members = {file.parent for one in found for file in one.trace.statuses}  # such as an archive's locations
+        folders[:] = [name for name in folders if name[0] != "." and Path(parent, name) not in members]
+        yield from found
 
 
-def is_finished(trace: Found, settle_ns: int) -> bool:
+def is_finished(found: Found, settle_ns: int) -> bool:
     """Neither it nor a companion has changed lately. No other sign of a writer shows across nodes."""
-    files = filter(None, map(look_at, [trace.path, *(companion_path(trace.path, suffix) for suffix in COMPANIONS)]))
-    return look_at(trace.path) == trace and all(time.time_ns() - own.modified_ns >= settle_ns for own in files)
+    quiet_ns = time.time_ns() - max(found.modified_ns, found.companions_modified_ns)
+    return quiet_ns >= settle_ns and look_at(found.trace) == found
 
 
 def program_of(trace: str, pattern: str | None) -> str:

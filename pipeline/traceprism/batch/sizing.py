@@ -7,9 +7,7 @@ from traceprism.settings.batch import SiteSettings
 
 # Bytes of text per second. They are well below what a local disk allows, for shared file systems.
 CORE_RATE = 30e6
-GZIP_STREAM_RATE = 150e6
-GZIP_RATIO = 8
-GZIP_CORES = 8  # one stream feeds no more parsers
+STREAM_CORES = 8  # one stream feeds no more parsers
 TARGET_S = 300
 START_S = 600  # for start-up, compiling the kernels, and the warning before the time limit
 
@@ -27,20 +25,19 @@ class Shape:
 
 
 def size_job(
-    size: int, compressed: bool, site: SiteSettings, nodes: int | None = None, time_ns: int | None = None
+    text: int, stream_rate: float | None, site: SiteSettings, nodes: int | None = None, time_ns: int | None = None
 ) -> Shape:
-    """Enough cores to finish a file of `size` bytes in about TARGET_S, within the site's limits.
+    """Enough cores to finish `text` bytes of text in about TARGET_S, within the site's limits.
 
-    One process decompresses a gzip file and parses it on its own threads, so that gets one rank.
+    A trace that comes as one stream, at `stream_rate`, is parsed on the threads of one process, so it gets one rank.
     """
-    text = size * (GZIP_RATIO if compressed else 1)
     cores = max(2, math.ceil(text / CORE_RATE / TARGET_S))
-    if compressed:
-        nodes, ranks_per_node, threads = nodes or 1, 1, min(cores, GZIP_CORES, site.cores_per_node)
+    if stream_rate:
+        nodes, ranks_per_node, threads = nodes or 1, 1, min(cores, STREAM_CORES, site.cores_per_node)
     else:
         nodes = nodes or min(math.ceil(cores / site.cores_per_node), site.max_nodes)
         threads = min(site.threads_per_rank, site.cores_per_node, cores)
         ranks_per_node = min(math.ceil(cores / nodes / threads), site.cores_per_node // threads)
-    rate = min(CORE_RATE * nodes * ranks_per_node * threads, GZIP_STREAM_RATE if compressed else math.inf)
+    rate = min(CORE_RATE * nodes * ranks_per_node * threads, stream_rate or math.inf)
     seconds = time_ns / 1e9 if time_ns else min(START_S + 2 * text / rate, site.max_time / 1e9)
     return Shape(nodes, ranks_per_node, threads, math.ceil(seconds / 60))

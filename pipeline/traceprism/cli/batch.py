@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import traceprism
 from traceprism.cli.console import show_progress
-from traceprism.cli.options import Config, Overrides, Quiet, settings_of
+from traceprism.cli.options import Config, Overrides, Quiet, Salvage, settings_of
 from traceprism.cli.text import printable
 
 Watched = Annotated[Path, Argument(metavar="FOLDER", help="Where traces appear, at any depth.")]
@@ -38,9 +38,10 @@ def submit(
     dry_run: DryRun = False,
     config: Config = None,
     overrides: Overrides = None,
+    salvage: Salvage = False,
 ) -> None:
     """Analyse traces in a Slurm job sized for them, and print its id."""
-    settings = settings_of(config, overrides)
+    settings = settings_of(config, overrides, salvage)
     sent = traceprism.submit(
         traces, output, settings, site=site, after=after, size=size, nodes=nodes, time=time, dry_run=dry_run
     )
@@ -56,10 +57,11 @@ def sweep(
     strict: Annotated[bool, Option("--strict", help="Exit with 1 after a failed trace or a regression.")] = False,
     config: Config = None,
     overrides: Overrides = None,
+    salvage: Salvage = False,
     quiet: Quiet = False,
 ) -> None:
     """Analyse the new traces under a folder, and flag regressions."""
-    settings = settings_of(config, overrides)
+    settings = settings_of(config, overrides, salvage)
     with show_progress(quiet=quiet):
         report = traceprism.sweep(folder, output, settings)
     if report["busy"]:
@@ -88,9 +90,10 @@ def schedule(
     dry_run: DryRun = False,
     config: Config = None,
     overrides: Overrides = None,
+    salvage: Salvage = False,
 ) -> None:
     """Have Slurm sweep a folder every day."""
-    settings = settings_of(config, overrides)
+    settings = settings_of(config, overrides, salvage)
     plan = traceprism.schedule(
         folder,
         output,

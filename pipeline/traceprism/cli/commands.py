@@ -14,7 +14,7 @@ from traceprism.cli.options import Config, Overrides, Quiet, Salvage, Verbose, s
 from traceprism.support.units import format_duration, format_size
 
 Trace = Annotated[
-    Path, Argument(metavar="TRACE", help="A .prv or .prv.gz file, or an OTF2 anchor or its folder.", readable=False)
+    Path, Argument(metavar="TRACE", help="A .prv, compressed or not, or an OTF2 anchor or its folder.", readable=False)
 ]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder written by ingest or analyze.")]
 OutputFolder = Annotated[
@@ -70,11 +70,12 @@ def cluster(
 def info(
     path: Annotated[Path, Argument(metavar="TRACE_OR_DIR", readable=False)],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    salvage: Salvage = False,
     quiet: Quiet = False,
 ) -> None:
     """Show what a trace or store holds, and the time per call."""
     with show_progress(quiet=quiet):
-        found = traceprism.info(path)
+        found = traceprism.info(path, salvage=salvage)
     show([json.dumps(found, indent=1)] if as_json else text.info_lines(found))
 
 

@@ -1,5 +1,6 @@
 """Cutting an analysed run: by time, by iterations or to a size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,6 @@ import numpy as np
 from traceprism.clustering.labels import label_names, label_table
 from traceprism.cuts.annotations import Annotations
 from traceprism.cuts.cut import Cut
-from traceprism.cuts.formats import output_format, write_stream
 from traceprism.cuts.representative import COLUMNS, Excerpt, representative
 from traceprism.model.results.cuts import CutError, LoopCut
 from traceprism.model.results.structure import MeasuredRegion, main_loop
@@ -19,6 +19,7 @@ from traceprism.settings.model import TrimSettings
 from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection
 from traceprism.store.store import Store
+from traceprism.store.stream import Stream
 from traceprism.structure.iterations import read_iterations
 from traceprism.support.arrays import Columns, take
 from traceprism.support.errors import InputError
@@ -35,15 +36,16 @@ class Cutter:
     regions: list[MeasuredRegion]  # none if the run has not been analysed
     iterations_file: Path | None
     clusters: Path | None
+    write_stream: Callable[[Stream, Path | None], int]  # returns the size; with no path it only counts
 
-    def write_representatives(self, folder: Path, settings: TrimSettings) -> list[LoopCut]:
+    def write_representatives(self, folder: Path, settings: TrimSettings, suffix: str) -> list[LoopCut]:
         """One cut per top-level loop. Paths are relative to `folder`."""
         tops, cuts = [region for region in self.regions if region["parent"] is None], []
         for region in tops:
             excerpt = self.excerpt(region, settings.iterations, settings.tolerance)
             minor = _time(region) < MINOR_SHARE * sum(map(_time, tops))
             if not minor or abs(excerpt.error["parallel_efficiency"] or 0) <= 2 * settings.tolerance:
-                name = f"region-{region['id']}.{self.store.manifest.format}"
+                name = f"region-{region['id']}{suffix}"
                 size = self.write(Selection(excerpt.begin_ns, excerpt.end_ns), folder / name)
                 cuts.append(self.describe(region, excerpt, name, size))
         return cuts
@@ -86,7 +88,7 @@ class Cutter:
         return representative(self.activity, region, rows, count=count, tolerance=tolerance, nested=nested)
 
     def fit(
-        self, filters: Selection, region: MeasuredRegion | None, size: int, tolerance: float, path: Path
+        self, filters: Selection, region: MeasuredRegion | None, size: int, tolerance: float
     ) -> tuple[Selection, Excerpt | None]:
         """As many of a loop's iterations as fit in `size` bytes; failing one, as much time as fits."""
         selection = filters
@@ -95,10 +97,10 @@ class Cutter:
             while count:
                 excerpt = self.excerpt(region, count, tolerance)
                 selection = replace(filters, begin=excerpt.begin_ns, end=excerpt.end_ns)
-                if (found := self._size(selection, size, path)) <= size:
+                if (found := self._size(selection, size)) <= size:
                     return selection, excerpt
                 count = min(count - 1, count * size // found + 1)
-        while (found := self._size(selection, size, path)) > size:
+        while (found := self._size(selection, size)) > size:
             length = int((selection.end - selection.begin) * max(0.05, 0.95 * size / found))
             if length < 1:
                 raise InputError(f"no cut fits in {format_size(size)}: the header and one state per thread take more")
@@ -106,14 +108,14 @@ class Cutter:
         return selection, None
 
     def write(self, selection: Selection, path: Path) -> int:
-        return write_stream(self._cut(selection).stream(), output_format(path), path, self.store)
+        return self.write_stream(self._cut(selection).stream(), path)
 
-    def _size(self, selection: Selection, limit: int, path: Path) -> int:
+    def _size(self, selection: Selection, limit: int) -> int:
         """What `write` would return, or an estimate once a first part of the cut passes `limit`."""
         windows, count = self._cut(selection).windows, 1
         while True:
             end = selection.end if count >= len(windows) else min(windows[count].begin, selection.end)
-            size = write_stream(self._cut(replace(selection, end=end)).stream(), output_format(path), None, self.store)
+            size = self.write_stream(self._cut(replace(selection, end=end)).stream(), None)
             if size > limit or end == selection.end:
                 return size * (selection.end - selection.begin) // (end - selection.begin)
             count *= 4

@@ -14,6 +14,7 @@ from traceprism.formats.paraver.formatter import format_records
 from traceprism.formats.paraver.header import Header, new_header
 from traceprism.formats.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.formats.paraver.pcf import parse_pcf
+from traceprism.formats.table import writer_for
 from traceprism.model.results.commands import Planted
 from traceprism.model.window import Window
 from traceprism.runtime.graph import stream_map
@@ -34,10 +35,10 @@ _MIDWAY = np.array([0.5])
 
 def write_synthetic(program: Program, path: Path) -> Planted:
     """Write the trace, its .pcf and .row, and NAME.truth.json with what was planted. Returns that truth."""
-    if path.suffix.lower() == ".json":
-        raise InputError(f"{path}: the output's name must end in .prv, .prv.gz or .otf2")
-    size = _iteration_size(program) * (program.iterations + 1)
-    require_space(path.parent, size // 3 if path.suffix.lower() == ".gz" else size)
+    writer = writer_for(path)
+    if writer.format not in _WRITERS:
+        raise InputError(f"{path}: a made-up run is written as {' or '.join(f'.{name}' for name in _WRITERS)}")
+    require_space(path.parent, int(_iteration_size(program) * (program.iterations + 1) / writer.text_ratio))
     # The header states the duration, so the cheap simulation runs twice: for the times, then for the text.
     chunks, starts, boundaries = list(_chunks(program)), [0], []
     for number, (steps, progress) in enumerate(chunks):
@@ -45,7 +46,6 @@ def write_synthetic(program: Program, path: Path) -> Planted:
         starts.append(int(timing.exit[-1, -1, 0]))
         boundaries += timing.begin[:, 0, 0].tolist()
     header = _header(program.ranks, starts[-1])
-    ids = header.object_ids()
 
     def records(number: int) -> Records:
         steps, progress = chunks[number]
@@ -55,18 +55,18 @@ def write_synthetic(program: Program, path: Path) -> Planted:
         return stream_map("synth", lambda number: function(records(number)), range(len(chunks)))
 
     loop = {"level": 0, "begin_ns": boundaries[1], "end_ns": boundaries[-1], "iterations": program.iterations}
-    truth = {"format": "prv", "trace": path.name, "duration_ns": starts[-1], "program": program.model_dump()}
+    truth = {"format": writer.format, "trace": path.name, "duration_ns": starts[-1], "program": program.model_dump()}
     truth["regions"] = [loop | {"boundaries_ns": boundaries[1:]}] if program.iterations else []
     with publishing(path) as staged:
-        if path.suffix.lower() == ".otf2":
-            truth["format"] = "otf2"
-            _write_otf2(program, header, starts, read, staged)
-        else:
-            companions = {".pcf": program_pcf(program), ".row": thread_row(header)}
-            write_trace(staged, header.text(), read(lambda chunk: format_records(chunk, ids)), companions)
+        _WRITERS[writer.format](program, header, starts, read, staged)
         truth_name = f"{Path(without_compression(path.name)).stem}.truth.json"
         staged.with_name(truth_name).write_text(json.dumps(truth))
     return cast(Planted, truth | {"truth": str(path.with_name(truth_name))})
+
+
+def _write_paraver(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:
+    ids, companions = header.object_ids(), {".pcf": program_pcf(program), ".row": thread_row(header)}
+    write_trace(path, header.text(), read(lambda records: format_records(records, ids)), companions)
 
 
 def _write_otf2(program: Program, header: Header, starts: list[int], read: Reader, path: Path) -> None:
@@ -78,6 +78,10 @@ def _write_otf2(program: Program, header: Header, starts: list[int], read: Reade
     states = extrae.describe_states(STATES, events, labels)
     names = {(event_type, value): name for event_type, own in labels.values.items() for value, name in own.items()}
     write_archive(Stream(header.threads(), events, states, names, windows, read), path, paraver_names(header))
+
+
+# The table's writers take a run's names from its store, which a made-up run does not have.
+_WRITERS = {"prv": _write_paraver, "otf2": _write_otf2}
 
 
 def iterations_for_size(program: Program, size: int) -> int:

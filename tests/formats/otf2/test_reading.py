@@ -13,7 +13,7 @@ from stored import rows
 from traceprism.formats import numbering
 from traceprism.formats.otf2 import locations, matching, regions, shards
 from traceprism.formats.otf2.originals import LOCATIONS, stored_facts
-from traceprism.formats.vocabularies import vocabulary_of
+from traceprism.formats.table import vocabulary_of
 from traceprism.model.vocabulary import Role
 from traceprism.spans.activity import Activity
 from traceprism.spans.derive import derive_activity

@@ -1,7 +1,5 @@
 """An OTF2 archive on disk: the anchor NAME.otf2, the definitions NAME.def, and the locations' files in NAME/."""
 
-import hashlib
-import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +7,12 @@ from pathlib import Path
 from traceprism.formats.otf2.records import BIG_ENDIAN, CHUNK_HEADER, LITTLE_ENDIAN, MAX_CHUNK, MIN_CHUNK
 from traceprism.support.errors import InputError
 
-SUFFIX = ".otf2"
 MAGIC = b"OTF2\0"
 # Two marks, the magic, the anchor's and the trace's format, the version, the two chunk sizes, the substrate, the
 # compression, and the numbers of locations and definitions. Machine, creator and description follow as text.
 ANCHOR = struct.Struct("<BB5sBB3sQQBBQQ")
 TRACE_FORMAT, PLAIN_FILES, UNCOMPRESSED = 2, 1, 1
 CREATOR, PARTIAL = "traceprism", "PARTIAL TRACE, salvaged from "
-TEXT_RATIO = 3  # about how many bytes of Paraver text hold what one byte of OTF2 does
 _MAX_ANCHOR = 1 << 20
 
 
@@ -35,49 +31,13 @@ class Archive:
     def location_file(self, location: int, suffix: str) -> str:
         return f"{str(self.path).removesuffix(self.path.suffix)}/{location % 2**64}{suffix}"
 
-    def fingerprint(self) -> list:
-        """Changes when any of its files does."""
-        return [self.path.name, self.content_id(), *measure_archive(self.path)]
-
-    def content_id(self) -> str:
-        """The anchor holds a random number that names the run."""
-        with self.path.open("rb") as anchor, self.definitions.open("rb") as definitions:
-            return hashlib.sha256(anchor.read(_MAX_ANCHOR) + definitions.read(1 << 20)).hexdigest()[:24]
-
 
 def members_of(anchor: Path) -> tuple[Path, Path]:
     """The definitions and the folder that go with an anchor."""
     return anchor.with_suffix(".def"), anchor.with_suffix("")
 
 
-def measure_archive(anchor: Path) -> tuple[int, int]:
-    """The bytes in all of its files, and when the last of them changed."""
-    definitions, folder = members_of(anchor)
-    files: list[Path | os.DirEntry] = [anchor, definitions, *(os.scandir(folder) if folder.is_dir() else ())]
-    found = [file.stat() for file in files if file.is_file()]
-    return sum(own.st_size for own in found), max((own.st_mtime_ns for own in found), default=0)
-
-
-def find_anchor(path: Path) -> Path | None:
-    """The anchor that `path` is or, being a folder, holds or belongs to. None if it is no OTF2 at all."""
-    try:
-        if not path.is_dir():
-            if (named := path.suffix.lower() == SUFFIX) or not path.is_file():
-                return path if named else None
-            with path.open("rb") as file:
-                return path if file.read(7)[2:] == MAGIC else None
-        anchors = sorted(own for own in path.iterdir() if own.suffix.lower() == SUFFIX and own.name[0] != ".")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if len(anchors) > 1:
-        raise InputError(f"{path}: holds several OTF2 archives; name one, such as {anchors[0].name}")
-    beside = Path(f"{path.resolve()}{SUFFIX}")
-    return anchors[0] if anchors else beside if beside.is_file() else None
-
-
 def open_archive(path: Path) -> Archive:
-    if path.is_symlink() and not members_of(path)[0].exists():
-        path = path.resolve()
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: not a regular file")

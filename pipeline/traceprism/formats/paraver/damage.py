@@ -6,24 +6,24 @@ import numpy as np
 
 from traceprism.formats import numbering
 from traceprism.formats.paraver.header import Header
-from traceprism.formats.paraver.packed import SALVAGE_HINT, GzipDamage
 from traceprism.formats.paraver.parser import BadRecordError, parse
 from traceprism.formats.paraver.shard import Shards, combine, ingest_shard, refusal
 from traceprism.formats.paraver.source import Block, Source
 from traceprism.runtime.graph import compute, map_tasks
 from traceprism.store.store import EVENTS, MESSAGES, RECORD_LAYOUTS, STATES
 from traceprism.store.tables import Part, TableFile, TableWriter
-from traceprism.support.errors import InputError
+from traceprism.support.compression import Damage
+from traceprism.support.errors import SALVAGE_HINT, InputError
 
 _IN_LINE = "the file is cut off in this line"
 
 
 def settle_ending(
-    source: Source, header: Header, root: Path, shards: Shards, gzip: GzipDamage | None
+    source: Source, header: Header, root: Path, shards: Shards, stream: Damage | None
 ) -> tuple[Shards, str | None]:
     """Add a last line that had no newline, unless the file is cut off. Returns the shards and all their damage as
     text; a source that is not forgiving is refused instead."""
-    damage, cause = [], gzip and gzip.cause
+    damage, cause = [], stream and stream.cause
     if shards.first_bad:
         (offset, fault), count = shards.first_bad, shards.totals["bad_lines"]
         skipped = "this line is left out" if count == 1 else f"this and later bad lines, {count:,} in all, are left out"

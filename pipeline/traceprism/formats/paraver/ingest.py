@@ -15,7 +15,6 @@ from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.damage import settle_ending
 from traceprism.formats.paraver.header import Header
 from traceprism.formats.paraver.originals import keep_originals
-from traceprism.formats.paraver.packed import GzipDamage, gzip_damage
 from traceprism.formats.paraver.pcf import Labels, parse_pcf
 from traceprism.formats.paraver.shard import RECEIPTS, Shards, combine, ingest_shard, require_few
 from traceprism.formats.paraver.source import Source, skip_line
@@ -26,10 +25,11 @@ from traceprism.store.store import LABELS, MESSAGES, OTHER, PAIRS, RECORD_LAYOUT
 from traceprism.store.tables import TableWriter
 from traceprism.support.arrays import Columns
 from traceprism.support.atomic import write_json
+from traceprism.support.compression import Damage, damage_of
 
 BLOCK_SIZE = 16 << 20  # text parsed at once; it becomes one row group per table
-GZIP_SHARD_SIZE = 32 << 20  # held in memory while it is parsed
-MAX_GZIP_PARSERS = 8  # one stream cannot feed more
+STREAM_SHARD_SIZE = 32 << 20  # held in memory while it is parsed
+MAX_STREAM_PARSERS = 8  # one stream cannot feed more
 MAX_SHARDS, MAX_SHARD_SIZE = 4096, 4 << 30  # the size wins
 _COUNTED = ("backward_states", "records_out_of_order", "messages_received_before_sent", "bad_lines")
 
@@ -39,19 +39,19 @@ def write_store(source: Source, root: Path, shard_size: int | None = None, *, sa
 
     With `salvage`, a damaged file gives its readable part and not an InputError, and the manifest says so.
     """
-    source, header, gzip = replace(source, forgiving=salvage), source.header(), None
+    source, header, stream_damage = replace(source, forgiving=salvage), source.header(), None
     (root / RECEIPTS).mkdir(exist_ok=True)
-    if source.compressed:
-        size = min(shard_size or GZIP_SHARD_SIZE, GZIP_SHARD_SIZE)
-        graph = task(_ingest_gzip, source=source, root=root, size=size, parsers=thread_count())
-        shards, gzip = compute("ingest", graph)
+    if source.codec:
+        size = min(shard_size or STREAM_SHARD_SIZE, STREAM_SHARD_SIZE)
+        graph = task(_ingest_compressed, source=source, root=root, size=size, parsers=thread_count())
+        shards, stream_damage = compute("ingest", graph)
     else:
         size = shard_size or _shard_size(source, root)
         starts = range(header.size, max(source.size, header.size + 1), size)
         ranges = [(index, start, start + size) for index, start in enumerate(starts)]
         parts = map_tasks(_ingest_range, ranges, task(_read_header, source=source), source=source, root=root)
         shards = compute("ingest", reduce_tree(combine, parts, fan_in=32))
-    shards, damage = settle_ending(source, header, root, combine([shards]), gzip)
+    shards, damage = settle_ending(source, header, root, combine([shards]), stream_damage)
     require_few(source, len(shards.event_types), len(shards.states))
     _finish(source, header.marked_partial(damage) if damage else header, root, shards)
 
@@ -77,7 +77,7 @@ def _ingest_range(shard: tuple[int, int, int], header: Header, *, source: Source
         return ingest_shard(f"{index:06}", source.blocks(stream, first, end, BLOCK_SIZE), source, header, root)
 
 
-def _ingest_gzip(*, source: Source, root: Path, size: int, parsers: int) -> tuple[Shards, GzipDamage | None]:
+def _ingest_compressed(*, source: Source, root: Path, size: int, parsers: int) -> tuple[Shards, Damage | None]:
     shards, damage = _ingest_stream(source, root, size, parsers)
     if damage and damage.garbled and shards.first_bad:
         # A decoder that has lost its way splices earlier text into lines, and many of those look like records.
@@ -90,7 +90,7 @@ def _ingest_gzip(*, source: Source, root: Path, size: int, parsers: int) -> tupl
 
 def _ingest_stream(
     source: Source, root: Path, size: int, parsers: int, end: int | None = None
-) -> tuple[Shards, GzipDamage | None]:
+) -> tuple[Shards, Damage | None]:
     """Parsers take turns to decompress their next shard."""
     done: dict[int, Shards] = {}
     header, block_size = _read_header(source=source), min(size, BLOCK_SIZE)
@@ -112,12 +112,12 @@ def _ingest_stream(
             with turn:
                 stop.set()
 
-    with source.open() as stream, ThreadPoolExecutor(parsers := min(parsers, MAX_GZIP_PARSERS)) as pool:
+    with source.open() as stream, ThreadPoolExecutor(parsers := min(parsers, MAX_STREAM_PARSERS)) as pool:
         stream.read(header.size)
         blocks = source.blocks(stream, header.size, end, block_size)
         for parser in [pool.submit(parse_shards) for _ in range(parsers)]:
             parser.result()
-        return combine([done[index] for index in sorted(done)]), gzip_damage(stream)
+        return combine([done[index] for index in sorted(done)]), damage_of(stream)
 
 
 def _finish(source: Source, header: Header, root: Path, shards: Shards) -> None:

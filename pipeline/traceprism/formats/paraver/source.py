@@ -1,19 +1,16 @@
-"""A .prv file on disk, plain or gzip, as blocks of whole lines."""
+"""A .prv file on disk, compressed or not, as blocks of whole lines."""
 
-import hashlib
-import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-lazy from xopen import xopen
 
 from traceprism.formats.paraver.header import Header, read_header
-from traceprism.formats.paraver.packed import ReadablePart, Unzipped, gzip_damage
+from traceprism.support.compression import Codec, codec_of, damage_of, open_text, without_compression
 from traceprism.support.errors import InputError
 
 COMPANIONS = (".pcf", ".row")
@@ -35,50 +32,27 @@ class Block:
 class Source:
     path: Path
     size: int
-    compressed: bool
-    forgiving: bool = False  # a gzip stream ends where it is damaged; see `gzip_damage`
+    codec: Codec | None
+    forgiving: bool = False  # bad lines are skipped, and a compressed stream ends where it is damaged
 
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        if self.forgiving or not self.compressed:
-            with io.BufferedReader(ReadablePart(self.path)) if self.compressed else self.path.open("rb") as stream:
-                yield stream
-            return
-        with xopen(self.path, "rb", format="gz", threads=0) as unzipped:
-            yield Unzipped(unzipped, self.path)  # type: ignore[misc]
+    def open(self) -> AbstractContextManager[BinaryIO]:
+        return open_text(self.path, self.codec, forgiving=self.forgiving)
 
     def header(self) -> Header:
         with replace(self, forgiving=True).open() as stream:
             try:
                 return read_header(stream, str(self.path))
             except InputError:
-                if damage := gzip_damage(stream):
+                if damage := damage_of(stream):
                     raise InputError(f"{self.path}:1: {damage.cause}") from None
                 raise
 
     def companions(self) -> dict[str, bytes]:
-        """The content of the .pcf and .row beside the trace, whatever their suffixes' letter case."""
-        stem, found = trace_stem(self.path), {}
-        for suffix in COMPANIONS:
-            for path in (self.path.with_name(stem + ending) for ending in (suffix.title(), suffix.upper(), suffix)):
-                try:
-                    found[suffix] = path.read_bytes()
-                except FileNotFoundError:
-                    continue
-                except OSError as error:
-                    raise InputError(f"{path}: {error.strerror}") from None
-        return found
-
-    def fingerprint(self) -> list:
-        """Changes when the trace or a companion does, without reading all of a large trace."""
-        digests = {suffix: hashlib.sha256(content).hexdigest() for suffix, content in self.companions().items()}
-        return [self.path.name, self.content_id(), self.path.stat().st_mtime_ns, digests]
-
-    def content_id(self) -> str:
-        with self.path.open("rb") as file:
-            head = file.read(1 << 20)
-            file.seek(max(0, self.size - (1 << 20)))
-            return f"{self.size}-{hashlib.sha256(head + file.read()).hexdigest()[:24]}"
+        """The content of the .pcf and .row, by suffix."""
+        try:
+            return {suffix: path.read_bytes() for suffix, path in companion_files(self.path).items()}
+        except OSError as error:
+            raise InputError(f"{error.filename}: {error.strerror}") from None
 
     def place(self, offset: int) -> str:
         """`path:line` of an offset in the text. Shards do not know their line numbers, so this reads up to it."""
@@ -132,14 +106,18 @@ def skip_line(stream: BinaryIO, limit: int = 2**63) -> tuple[int, bool]:
 
 def trace_stem(path: Path) -> str:
     """The name that a trace shares with its companions."""
-    return re.sub(r"(\.prv)?(\.gz)?$", "", path.name, count=1, flags=re.IGNORECASE)
+    return re.sub(r"\.prv$", "", without_compression(path.name), flags=re.IGNORECASE)
+
+
+def companion_files(trace: Path) -> dict[str, Path]:
+    """The .pcf and .row that lie beside a trace, whatever their suffixes' letter case."""
+    spellings = [(suffix, spell(suffix)) for suffix in COMPANIONS for spell in (str.title, str.upper, str.lower)]
+    paths = [(suffix, trace.with_name(trace_stem(trace) + ending)) for suffix, ending in spellings]
+    return {suffix: path for suffix, path in paths if path.exists()}
 
 
 def open_source(path: Path) -> Source:
     try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path}: not a regular file; give a .prv or .prv.gz trace")
-        with path.open("rb") as file:
-            return Source(path.absolute(), path.stat().st_size, file.read(2) == b"\x1f\x8b")
+        return Source(path.absolute(), path.stat().st_size, codec_of(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
