@@ -59,7 +59,9 @@ def open_result(folder: str | PathLike) -> Result:
         if (path / STORE).is_dir():
             raise InputError(f"{path}: holds no finished analysis; run `traceprism analyze` on this folder") from None
         raise InputError(f"{path}: not a folder written by `traceprism analyze`") from None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except KeyError as error:
+        raise InputError(f"{path / SUMMARY}: not written by `traceprism analyze`: it lacks {error}") from None
+    except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path / SUMMARY}: cannot be read: {error}") from None
     raise InputError(f"{path / SUMMARY}: format {found} needs a newer traceprism than this one")
 

@@ -8,12 +8,14 @@ from importlib.metadata import version
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from traceprism.api.analysis import analyze
-from traceprism.api.result import FORMAT_VERSION, open_result
+from traceprism.api.result import open_result
 from traceprism.batch.discovery import plain_name
 from traceprism.formats.table import name_of, open_trace
+from traceprism.model.results.studies import CompareStudy, ScalingStudy
+from traceprism.model.results.summary import FORMAT_VERSION, Document, SettingValues, Summary
 from traceprism.report.comparison import write_compare_page
 from traceprism.report.scaling import write_scaling_page
 from traceprism.runtime.placement import collective
@@ -26,18 +28,25 @@ from traceprism.studies.comparison import compare_runs
 from traceprism.studies.runs import Run
 from traceprism.studies.scope import KINDS, SCOPES
 from traceprism.studies.series import scale_runs
-from traceprism.studies.tables import compare_tables, scaling_tables
+from traceprism.studies.tables import Table, compare_tables, scaling_tables
 from traceprism.support.atomic import write_json
 from traceprism.support.errors import InputError
 from traceprism.support.layout import BURSTS, CLUSTERS
 from traceprism.support.spreadsheet import write_csv
 
 _RUNS = "runs"
-_WRITERS = {"scaling": (scaling_tables, write_scaling_page), "compare": (compare_tables, write_compare_page)}
 _MAX_SIZE = 10**9
-_SUMMARY_PARTS = "trace", "efficiency", "regions", "clustering", "profile"
 
 Paths = Iterable[str | PathLike]
+
+
+class _Kind[S](NamedTuple):
+    """A kind of study: its command, and how its document `S` is made and shown."""
+
+    name: str
+    build: Callable[[list[Run]], S]
+    tabulate: Callable[[S], dict[str, Table]]
+    write_page: Callable[[Path, S, list[str], SettingValues], None]
 
 
 @collective
@@ -49,12 +58,26 @@ def scaling(
     predict: int | Iterable[int] = (),
     kind: str = "auto",
     scope: str = "auto",
-) -> dict[str, Any]:
-    """Explain the speedup of runs of several sizes, and predict it at others. Returns the content of `scaling.json`.
+) -> ScalingStudy:
+    """Explain the speedup of runs of several sizes, and predict it at others.
 
-    Each run is a trace, which is analysed into `output/runs` with `settings`, or an analysed folder, which is only
-    read. `predict` counts ranks, or threads if the runs differ in threads per rank. `kind` is `strong`, `weak` or
-    `auto`; `scope` is `run`, `loop` (time per iteration of the main loop) or `auto`.
+    The speedup is split into the factors of Casas's model, which multiply back to it exactly. Each factor is then
+    extrapolated on its own. `docs/scaling.md` has the method and its accuracy.
+
+    Args:
+        runs: At least two, of at least two sizes. A trace is analysed into `output/runs`; an analysed folder, or a
+            `Result`, is only read.
+        output: A new or empty folder, or an earlier study's. It gets `scaling.json`, `scaling.html` and CSV tables.
+        settings: For the runs that must be analysed.
+        predict: The sizes to predict. They count ranks, or threads if the runs differ in threads per rank.
+        kind: `strong` for a fixed problem, `weak` for one that grows with the threads, or `auto`.
+        scope: `run` compares whole runs, `loop` the mean iteration of the main loop, and `auto` chooses.
+
+    Returns:
+        The content of `scaling.json`.
+
+    Raises:
+        InputError: If a run cannot be read, or the runs are all of one size.
     """
     sizes = list(predict) if isinstance(predict, Iterable) else [predict]
     for size in sizes:
@@ -64,19 +87,45 @@ def scaling(
     _require_choice("scope", scope, SCOPES)
     targets = sorted(set(map(int, sizes)))
     options = [f"--kind={kind}", f"--scope={scope}", *(f"--predict={size}" for size in targets)]
-    return _study("scaling", options, runs, output, settings, lambda own: scale_runs(own, targets, kind, scope))
+
+    def build(loaded: list[Run]) -> ScalingStudy:
+        return {**_heading(), **scale_runs(loaded, targets, kind, scope)}
+
+    return _study(_Kind("scaling", build, scaling_tables, write_scaling_page), options, runs, output, settings)
 
 
 @collective
 def compare(
     runs: Paths, output: str | PathLike, settings: Settings | None = None, *, scope: str = "auto"
-) -> dict[str, Any]:
-    """Rank what changed from one run to a second, or group more runs by behaviour. Returns `compare.json`'s content.
+) -> CompareStudy:
+    """Rank what changed from one run to a second, or group more runs by behaviour.
 
-    `runs`, `settings` and `scope` are as for `scaling`.
+    Clusters and loops are matched between two runs by their call sites, so the change in time is split among the same
+    pieces of code, and among the efficiency factors.
+
+    Args:
+        runs: At least two traces, analysed folders or `Result`s, as for `scaling`.
+        output: A new or empty folder, or an earlier study's. It gets `compare.json`, `compare.html` and CSV tables.
+        settings: For the runs that must be analysed.
+        scope: `run` compares whole runs, `loop` the mean iteration of the main loop, and `auto` chooses.
+
+    Returns:
+        The content of `compare.json`, with a `difference` for two runs and a `grouping` for more.
+
+    Raises:
+        InputError: If a run cannot be read, or `scope` is `loop` and a run lacks the main loop.
     """
     _require_choice("scope", scope, SCOPES)
-    return _study("compare", [f"--scope={scope}"], runs, output, settings, lambda own: compare_runs(own, scope))
+
+    def build(loaded: list[Run]) -> CompareStudy:
+        return {**_heading(), **compare_runs(loaded, scope)}
+
+    kind = _Kind("compare", build, compare_tables, write_compare_page)
+    return _study(kind, [f"--scope={scope}"], runs, output, settings)
+
+
+def _heading() -> Document:
+    return {"format_version": FORMAT_VERSION, "version": version("traceprism")}
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
@@ -84,15 +133,9 @@ def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
         raise InputError(f"{name}: {value!r} is not one of {', '.join(choices)}")
 
 
-def _study(
-    name: str,
-    options: list[str],
-    given: Paths,
-    output: str | PathLike,
-    settings: Settings | None,
-    build: Callable[[list[Run]], dict[str, Any]],
-) -> dict[str, Any]:
-    paths, (tabulate, write_page) = _checked(given, Path(output)), _WRITERS[name]
+def _study[S](kind: _Kind[S], options: list[str], given: Paths, output: str | PathLike, settings: Settings | None) -> S:
+    """Analyse the runs that are traces, make the study and write its files. `options` are for its command line."""
+    paths, (name, build, tabulate, write_page) = _checked(given, Path(output)), kind
     with open_workspace(Path(output)) as workspace:
         runs = []
         for number, (path, label) in enumerate(zip(paths, _labels(paths), strict=True), 1):
@@ -103,7 +146,7 @@ def _study(
                 folder = workspace.claim(_RUNS) / f"{plain_name(_name(path))}-{identity}"
                 analyze(path, folder, settings)
             runs.append(_load(label, path, folder.resolve(), workspace.path.resolve()))
-        document = {"format_version": FORMAT_VERSION, "version": version("traceprism")} | build(runs)
+        document = build(runs)
         tables = {workspace.claim(file): table for file, table in tabulate(document).items()}
         page = workspace.claim(f"{name}.html")
         (result := workspace.claim(f"{name}.json")).unlink(missing_ok=True)  # it vouches for the other files
@@ -151,15 +194,13 @@ def _labels(paths: list[Path]) -> list[str]:
     names, full = [_name(path) for path in paths], [Path(os.path.normpath(path.absolute())) for path in paths]
     labels = []
     for name, path in zip(names, full, strict=True):
-        namesakes = [other.parent for own, other in zip(names, full, strict=True) if own == name]
+        namesakes = [other.parent for same, other in zip(names, full, strict=True) if same == name]
         labels.append(str(path.relative_to(os.path.commonpath(namesakes))) if len(namesakes) > 1 else name)
     return list(map(_text, labels))
 
 
-def _read_summary(folder: Path) -> Any:
+def _read_summary(folder: Path) -> Summary:
     summary = open_result(folder).summary
-    if not all(part in summary for part in _SUMMARY_PARTS):
-        raise InputError(f"{folder / SUMMARY}: not written by `traceprism analyze`")
     if not summary["efficiency"]["useful_total_ns"]:
         raise InputError(f"{folder}: the run has no computation to compare")
     return summary

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from traceprism.api.analysis import analyze
 from traceprism.batch import catalogue
@@ -21,6 +21,7 @@ from traceprism.batch.discovery import (
     require_sweepable,
 )
 from traceprism.clustering.stage import stage_inputs
+from traceprism.model.results.commands import Swept
 from traceprism.report.index import write_index_page
 from traceprism.runtime.launch import ClusterError
 from traceprism.runtime.placement import collective
@@ -33,7 +34,7 @@ MAX_ATTEMPTS = 3  # at a trace whose analysis breaks or is killed, rather than r
 
 
 @collective
-def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> dict[str, Any]:
+def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | None = None) -> Swept:
     """Analyse each new, finished trace under `folder` into `output/runs`, and list it in `output/catalogue.parquet`.
 
     Returns the catalogue's rows that are new as `runs`, the traces still being written as `waiting`, and `busy` if
@@ -42,7 +43,7 @@ def sweep(folder: str | PathLike, output: str | PathLike, settings: Settings | N
     settings, root, results = settings or Settings(), Path(folder).resolve(), Path(output)
     require_sweepable(root, results)
     stage_inputs(settings.clustering)  # a bad XML is no trace's fault
-    report: dict[str, Any] = {"runs": [], "waiting": [], "busy": False, "catalogue": str(results / catalogue.FILE)}
+    report: Swept = {"runs": [], "waiting": [], "busy": False, "catalogue": str(results / catalogue.FILE)}
     try:
         with open_workspace(results) as workspace:
             workspace.claim(catalogue.FILE)
@@ -93,7 +94,7 @@ class _Book:
         log.info("analysing %s", ascii(str(trace.path)))
         try:
             summary = analyze(trace.path, self.results / run["folder"], self.settings)
-            outcome = catalogue.figures(summary) | {"status": DONE, "error": None}
+            outcome = {**catalogue.figures(summary.summary), "status": DONE, "error": None}
         except ClusterError:
             raise
         except Exception as error:
@@ -106,7 +107,7 @@ class _Book:
             self.save()
             raise
         if unchanged := look_at(trace.trace) == trace:
-            run |= outcome
+            run |= cast(Run, outcome)
         self.save()
         return run if unchanged else None
 
@@ -124,7 +125,8 @@ class _Book:
         folder = f"runs/{when:%Y%m%d-%H%M%S}-{plain_name(trace.trace.name)}-{identity}"
         earlier = self.runs.get(name, [])
         attempts = sum(past["attempts"] for past in earlier if past["folder"] == folder and past["status"] != DONE)
-        run = dict.fromkeys(catalogue.SCHEMA.names) | {
+        run = cast(Run, dict.fromkeys(catalogue.SCHEMA.names))
+        run |= {
             "trace": name,
             "modified_ns": trace.modified_ns,
             "bytes": trace.size,

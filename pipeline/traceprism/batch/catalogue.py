@@ -1,21 +1,24 @@
 """A sweep's record of runs, as one Parquet file, and the regressions among them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Final, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceprism.model.results.commands import RunFigures, SweptRun
 from traceprism.model.results.structure import main_loop
+from traceprism.model.results.summary import Summary
 from traceprism.settings.batch import SweepSettings
 from traceprism.support.atomic import replacing
 from traceprism.support.errors import InputError
 
 FILE = "catalogue.parquet"
-DONE, FAILED, STARTED = "done", "failed", "started"
+DONE: Final = "done"
+FAILED: Final = "failed"
+STARTED: Final = "started"
 EFFICIENCIES = ("parallel_efficiency", "load_balance", "communication_efficiency", "ipc")
 SCHEMA = pa.schema(
     {"trace": pa.string(), "program": pa.string(), "modified_ns": pa.int64(), "bytes": pa.int64()}
@@ -29,7 +32,8 @@ SCHEMA = pa.schema(
 _OPTIONAL = ("changed_ns", "checksum")  # an older catalogue lacks them
 _NOISE_MADS = 3 * 1.4826  # three standard deviations, in median absolute deviations
 
-Run = dict[str, Any]  # a row
+Run = SweptRun  # a row
+type _Column = Literal["period_ns", "runtime_ns", "parallel_efficiency"]
 
 
 def read_catalogue(folder: Path) -> list[Run]:
@@ -49,14 +53,21 @@ def write_catalogue(folder: Path, runs: list[Run]) -> None:
         pq.write_table(pa.Table.from_pylist(runs, SCHEMA), file)
 
 
-def figures(summary: Mapping[str, Any]) -> Run:
+def figures(summary: Summary) -> RunFigures:
     """The columns that come from a run's summary."""
-    loop = main_loop(summary["regions"]) or {}
-    return (
-        {name: summary["trace"][name] for name in ("ranks", "threads", "salvaged")}
-        | {name: summary["efficiency"][name] for name in ("runtime_ns", *EFFICIENCIES)}
-        | {name: loop.get(name) for name in ("iterations", "period_ns")}
-    )
+    trace, efficiency, loop = summary["trace"], summary["efficiency"], main_loop(summary["regions"])
+    return {
+        "ranks": trace["ranks"],
+        "threads": trace["threads"],
+        "salvaged": trace["salvaged"],
+        "runtime_ns": efficiency["runtime_ns"],
+        "iterations": loop["iterations"] if loop else None,
+        "period_ns": loop["period_ns"] if loop else None,
+        "parallel_efficiency": efficiency["parallel_efficiency"],
+        "load_balance": efficiency["load_balance"],
+        "communication_efficiency": efficiency["communication_efficiency"],
+        "ipc": efficiency["ipc"],
+    }
 
 
 def flag_regressions(runs: list[Run], settings: SweepSettings) -> None:
@@ -64,7 +75,7 @@ def flag_regressions(runs: list[Run], settings: SweepSettings) -> None:
 
     A salvaged run is partial: it is not compared, and is no baseline.
     """
-    histories: dict[tuple, list[Run]] = defaultdict(list)
+    histories: dict[tuple[object, ...], list[Run]] = defaultdict(list)
     for run in sorted(
         (run for run in runs if run["status"] == DONE and not run.get("salvaged")),
         key=lambda run: (run["modified_ns"], run["trace"]),
@@ -84,20 +95,21 @@ def _reasons(run: Run, earlier: list[Run], settings: SweepSettings) -> list[str]
     """A change counts if it passes its threshold and the spread of the earlier runs."""
     reasons = []
     # Time per iteration, where there is one: a run of more iterations is not a slower one.
-    has_period = run["period_ns"] and any(own["period_ns"] for own in earlier)
-    column, what = ("period_ns", "time per iteration") if has_period else ("runtime_ns", "run time")
+    has_period = run["period_ns"] and any(other["period_ns"] for other in earlier)
+    column: _Column = "period_ns" if has_period else "runtime_ns"
+    what, time = "time per iteration" if has_period else "run time", run[column] or 0
     usual, noise = _usual(earlier, column)
-    if run[column] - usual > max(settings.slowdown * usual, noise):
-        reasons.append(f"{what} up {run[column] / usual - 1:.0%}")
-    if (now := run["parallel_efficiency"]) is not None and any(own["parallel_efficiency"] for own in earlier):
+    if time - usual > max(settings.slowdown * usual, noise):
+        reasons.append(f"{what} up {time / usual - 1:.0%}")
+    if (now := run["parallel_efficiency"]) is not None and any(other["parallel_efficiency"] for other in earlier):
         usual, noise = _usual(earlier, "parallel_efficiency")
         if usual - now > max(settings.efficiency_drop, noise):
             reasons.append(f"parallel efficiency down from {usual:.0%} to {now:.0%}")
     return reasons
 
 
-def _usual(runs: list[Run], column: str) -> tuple[float, float]:
+def _usual(runs: list[Run], column: _Column) -> tuple[float, float]:
     """The median, and how far from it a run may be by chance. Two runs do not show that."""
-    values = [run[column] for run in runs if run[column] is not None]
+    values = [value for run in runs if (value := run[column]) is not None]
     middle = median(values)
     return middle, _NOISE_MADS * median(abs(value - middle) for value in values) if len(values) > 2 else 0

@@ -1,19 +1,27 @@
 """Studies as short text for a terminal or a job's log."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast
 
 from traceprism.cli.text import percent, printable, table
 from traceprism.model.results.efficiency import all_factors
+from traceprism.model.results.studies import (
+    ComparedRun,
+    CompareStudy,
+    Difference,
+    Grouping,
+    ScaledRun,
+    ScalingStudy,
+    Study,
+)
 from traceprism.studies.names import FACTORS, factor_name
-from traceprism.summary import Json
 from traceprism.support.units import format_duration
 
 _ROWS, _COLUMNS = 8, 8
 _SMALL = 0.005  # of the time compared
 
 
-def scaling_lines(study: Json, folder: str) -> list[str]:
+def scaling_lines(study: ScalingStudy, folder: str) -> list[str]:
     runs, compared = study["runs"], "the main loop's iterations" if study["scope"] == "loop" else "whole runs"
     lines = [f"{study['kind'].capitalize()} scaling of {compared}. {study['kind_evidence']}"]
     for first in range(0, len(runs), _COLUMNS):
@@ -21,8 +29,8 @@ def scaling_lines(study: Json, folder: str) -> list[str]:
     lines += [f"  Not fitted: {run['label']}: {run['anomaly']}" for run in runs if run["anomaly"]]
     if limit := study["limit"]:
         at = limit["run"]
-        rows = [(own["kind"], percent(own["loss"][at]), own["name"]) for own in study["losses"]]
-        shown = [row for row, own in zip(rows, study["losses"], strict=True) if own["loss"][at] >= _SMALL][:_ROWS]
+        notable = [part for part in study["losses"] if (part["loss"][at] or 0) >= _SMALL][:_ROWS]
+        shown = [(part["kind"], percent(part["loss"][at]), part["name"]) for part in notable]
         head = f"Time lost in {runs[at]['label']}, against perfect scaling"
         lines += ["", limit["text"], "", head, *table(("kind", "share", "where"), shown)]
     else:
@@ -30,40 +38,40 @@ def scaling_lines(study: Json, folder: str) -> list[str]:
     return _finished([*lines, *_prediction_lines(study)], study, folder, "scaling.html")
 
 
-def _factor_table(study: Json, runs: list[Json]) -> list[str]:
+def _factor_table(study: ScalingStudy, runs: list[ScaledRun]) -> list[str]:
     rows = [
         (study["axis"], *(f"{run['size']:,}" for run in runs)),
         ("iteration" if study["scope"] == "loop" else "run time", *(format_duration(run["time_ns"]) for run in runs)),
         ("speedup", *("-" if run["speedup"] is None else f"{run['speedup']:.2f}" for run in runs)),
     ]
     for name, (depth, label) in FACTORS.items():
-        values = [all_factors(cast(Any, run)).get(name) for run in runs]
+        values = [all_factors(run).get(name) for run in runs]
         if any(value is not None for value in values):
             rows.append(("  " * depth + label, *map(percent, values)))
     return table(("", *(run["label"] for run in runs), ""), [(*row, "") for row in rows])
 
 
-def _prediction_lines(study: Json) -> list[str]:
+def _prediction_lines(study: ScalingStudy) -> list[str]:
     if not (predictions := study["predictions"]):
         return []
     rows = [
         (
-            f"{own['size']:,}",
-            f"{own['speedup']:.2f}",
-            f"{own['speedup_low']:.2f} to {own['speedup_high']:.2f}",
-            format_duration(own["time_ns"]),
-            f"{own['amdahl_speedup']:.2f}",
-            own["reliability"],
-            factor_name(own["limit"]) if own["limit"] else "-",
+            f"{run['size']:,}",
+            f"{run['speedup']:.2f}",
+            f"{run['speedup_low']:.2f} to {run['speedup_high']:.2f}",
+            format_duration(run["time_ns"]),
+            f"{run['amdahl_speedup']:.2f}",
+            run["reliability"],
+            factor_name(run["limit"]) if run["limit"] else "-",
         )
-        for own in predictions
+        for run in predictions
     ]
     heads = study["axis"], "speedup", f"{study['fit']['level']:.0%} interval", "time", "Amdahl", "reliability", "limit"
-    doubts = [f"  At {own['size']:,}: {' '.join(own['reasons'])}" for own in predictions if own["reasons"]]
+    doubts = [f"  At {run['size']:,}: {' '.join(run['reasons'])}" for run in predictions if run["reasons"]]
     return ["", "Predictions", *table(heads, rows), *doubts]
 
 
-def compare_lines(study: Json, folder: str) -> list[str]:
+def compare_lines(study: CompareStudy, folder: str) -> list[str]:
     rows = [
         (
             run["label"],
@@ -78,50 +86,52 @@ def compare_lines(study: Json, folder: str) -> list[str]:
     ]
     time, group = "iteration" if study["scope"] == "loop" else "time", "group" * bool(study["grouping"])
     lines = [*table(("run", "ranks", "threads", time, "efficiency", "IPC", group), rows), ""]
-    return _finished(
-        lines + (_group_lines(study) if group else _difference_lines(study)), study, folder, "compare.html"
-    )
+    if study["grouping"]:
+        lines += _group_lines(study["grouping"], study["runs"])
+    if study["difference"]:
+        lines += _difference_lines(study["difference"], study["runs"][0]["time_ns"])
+    return _finished(lines, study, folder, "compare.html")
 
 
 def _signed(ns: int) -> str:
     return "+" * (ns > 0) + format_duration(ns)
 
 
-def _both(values: list, form: Any) -> list[str]:
+def _both[T](values: Sequence[T | None], form: Callable[[T], str]) -> list[str]:
     return ["-" if value is None else form(value) for value in values]
 
 
-def _difference_lines(study: Json) -> list[str]:
-    difference, least = study["difference"], _SMALL * study["runs"][0]["time_ns"]
+def _difference_lines(difference: Difference, first_ns: int) -> list[str]:
+    least = _SMALL * first_ns
     factors = [
         (
-            factor_name(own["factor"]),
-            *_both(own["values"], str if own["factor"] == "threads" else percent),
-            _signed(own["change_ns"]),
+            factor_name(factor["factor"]),
+            *_both(factor["values"], str if factor["factor"] == "threads" else percent),
+            _signed(factor["change_ns"]),
             "",
         )
-        for own in difference["factors"]
-        if abs(own["change_ns"]) >= least
+        for factor in difference["factors"]
+        if abs(factor["change_ns"]) >= least
     ]
     changes = [
         (
-            own["kind"],
-            *_both(own["time_ns"], format_duration),
-            _signed(own["change_ns"]),
-            ": ".join(filter(None, [own["name"], own["cause"]])),
+            part["kind"],
+            *_both(part["time_ns"], format_duration),
+            _signed(part["change_ns"]),
+            ": ".join(filter(None, [part["name"], part["cause"]])),
         )
-        for own in difference["changes"][:_ROWS]
-        if abs(own["change_ns"]) >= least
+        for part in difference["changes"][:_ROWS]
+        if abs(part["change_ns"]) >= least
     ]
     loops = [
         (
-            " and ".join(_both(own["regions"], str)),
-            " and ".join(_both(own["iterations"], "{:,}".format)),
-            *_both(own["period_ns"], format_duration),
-            _signed(own["change_ns"]),
+            " and ".join(_both(loop["regions"], str)),
+            " and ".join(_both(loop["iterations"], "{:,}".format)),
+            *_both(loop["period_ns"], format_duration),
+            _signed(loop["change_ns"]),
             "",
         )
-        for own in difference["loops"][:_ROWS]
+        for loop in difference["loops"][:_ROWS]
     ]
     lines = [difference["text"]]
     for title, heads, rows in (
@@ -133,16 +143,17 @@ def _difference_lines(study: Json) -> list[str]:
     return lines
 
 
-def _group_lines(study: Json) -> list[str]:
-    grouping = study["grouping"]
+def _group_lines(grouping: Grouping, runs: list[ComparedRun]) -> list[str]:
     if len(groups := grouping["groups"]) == 1:
         return ["The runs do not fall into distinct groups."]
     rows = [
         (
             group["id"],
             len(group["runs"]),
-            study["runs"][group["typical"]]["label"],
-            "; ".join(f"{own['feature']} {own['mean']:.3g} against {own['others']:.3g}" for own in group["traits"]),
+            runs[group["typical"]]["label"],
+            "; ".join(
+                f"{trait['feature']} {trait['mean']:.3g} against {trait['others']:.3g}" for trait in group["traits"]
+            ),
         )
         for group in groups
     ]
@@ -150,6 +161,6 @@ def _group_lines(study: Json) -> list[str]:
     return [head, *table(("group", "runs", "typical", "unlike the other runs in"), rows)]
 
 
-def _finished(lines: list[str], study: Json, folder: str, page: str) -> list[str]:
+def _finished(lines: list[str], study: Study, folder: str, page: str) -> list[str]:
     notes = ["", *(f"Note: {note}" for note in study["notes"])] if study["notes"] else []
     return [printable(line) for line in (*lines, *notes, "", f"Results are in {folder}; open {Path(folder, page)}")]

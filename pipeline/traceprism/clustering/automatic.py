@@ -7,7 +7,7 @@ lattice, which turns any number of bursts into a bounded set of weighted points 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from traceprism.clustering.fitted import Fitted, fit_by_pass
 from traceprism.clustering.grid import Grid, dbscan
 from traceprism.clustering.lookup import KeyedSums, Lookup
 from traceprism.clustering.sampling import Sample
+from traceprism.model.results.clustering import ClusteringParameters
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
 from traceprism.store.tables import Table
 from traceprism.support.arrays import length
@@ -45,11 +46,12 @@ def fit_automatic(blocks: Sequence[Table], space: Space, kept: Sample) -> Fitted
     tuning = task(_tune, sample=sample, scale=scale, apart=np.inf if space.contexts is None else APART)
     if space.dimensions > 2:
         tuned = compute("tuning", tuning)
-        how: dict[str, Any] = {
+        how: ClusteringParameters = {
+            **_parameters(tuned),
             "fitted_on": "sample",
             "sampled_because": f"{space.dimensions} features are too many for a lattice",
         }
-        fitted = fit_by_pass(blocks, space, tuned.modes.label, len(tuned.modes.peaks), _parameters(tuned) | how)
+        fitted = fit_by_pass(blocks, space, tuned.modes.label, len(tuned.modes.peaks), how)
         return replace(fitted, landmarks=(sample, kept.counts))
 
     lattice = Grid(scale.step, 1, np.full(space.dimensions, -APART), scale.step, _ROW ** np.arange(space.dimensions))
@@ -58,10 +60,16 @@ def fit_automatic(blocks: Sequence[Table], space: Space, kept: Sample) -> Fitted
     points = lattice.low + (np.column_stack([keys % _ROW, keys // _ROW][: space.dimensions]) + 0.5) * lattice.side
     weights = bursts * kept.chances(times / bursts)  # what each node would weigh in the sample that was tuned on
     labels, eps, found = tuner.cluster(points, weights, tuned)
-    how = {"fitted_on": "all bursts", "eps": eps, "rounding": scale.step, "dbscan_clusters": found}
+    how = {
+        **_parameters(tuned),
+        "fitted_on": "all bursts",
+        "eps": eps,
+        "rounding": scale.step,
+        "dbscan_clusters": found,
+    }
     ids = 1 + _add_rare(labels, points, bursts, scale.near)
     find, totals = partial(_find_nodes, lattice, Lookup.of(keys)), (np.bincount(ids, bursts), np.bincount(ids, times))
-    fitted = Fitted(space, find, ids, *totals, _parameters(tuned) | how, (points, bursts))
+    fitted = Fitted(space, find, ids, *totals, how, (points, bursts))
     return fitted.regrouped(np.arange(ids.max() + 1))[0]
 
 
@@ -70,7 +78,7 @@ def _tune(*, sample: np.ndarray, scale: _Scale, apart: float) -> tuner.Tuning:
     return replace(tuned, modes=replace(tuned.modes, reach=np.maximum(tuned.modes.reach, scale.near)))
 
 
-def _parameters(tuned: tuner.Tuning) -> dict[str, Any]:
+def _parameters(tuned: tuner.Tuning) -> ClusteringParameters:
     return {
         "method": "automatic",
         "chosen": "tuned",

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from traceprism.clustering.features import DURATION, Feature, Space, context_keys
 from traceprism.clustering.rifs import select_features
 from traceprism.clustering.sampling import Sample, weighted_quantile
+from traceprism.model.results.clustering import FeatureSelection
 from traceprism.support.arrays import length
 from traceprism.support.errors import InputError
 
@@ -80,7 +80,7 @@ def named_features(known: dict[str, Feature], names: Sequence[str]) -> tuple[Fea
     return tuple(known[name] for name in dict.fromkeys(names))
 
 
-def selection(known: dict[str, Feature], sample: Sample, space: Space) -> dict[str, Any] | None:
+def selection(known: dict[str, Feature], sample: Sample, space: Space) -> FeatureSelection | None:
     """What RIFS makes of the counters that nearly all bursts have; None if there are too few to compare."""
     candidates = [f for name, f in known.items() if name != "cycles" and _coverage(f, sample) >= 0.9]
     if len(candidates) < 3:

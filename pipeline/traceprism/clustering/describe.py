@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,22 @@ from traceprism.clustering.features import DURATION, READING_SLACK_NS, SITES, co
 from traceprism.clustering.labels import NOISE
 from traceprism.clustering.tally import BASE, LABEL, MEASURED, TOTAL, Tally, TallyPlan
 from traceprism.model.contexts import Site
+from traceprism.model.results.clustering import (
+    Cluster,
+    ClusterImbalance,
+    ClusterLocation,
+    ClusterTrend,
+    CounterTotal,
+    Driver,
+    ShapeAxis,
+    Spread,
+)
+from traceprism.model.results.sites import CallSite
 from traceprism.support.arrays import Columns, take
 
 _PERIODS = 32  # groups of iterations in a trend
 _EXPLAINED = 16  # clusters that OCA is run on
+_LEAST_TREND, _TREND_ERRORS = 0.05, 3  # a trend is a change that matters, and is this many standard errors
 _LISTED = 3  # locations and drivers
 
 
@@ -29,24 +40,29 @@ def periods(iteration_edges: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]
 
 
 def measured(value: float) -> float | None:
+    """NaN as None, since JSON has no NaN."""
     return float(value) if math.isfinite(value) else None
 
 
 @dataclass(frozen=True)
 class Describer:
+    """Turns the totals of the last pass into the summary's description of each cluster."""
+
     plan: TallyPlan
     tally: Tally
     sites: Mapping[int, Site]
     active_ranks: np.ndarray
     iteration_numbers: np.ndarray
 
-    def cluster(self, number: int) -> dict[str, Any]:
+    def cluster(self, number: int, spmd_score: float) -> Cluster:
         label, totals = NOISE + number, self.tally.totals
         bursts, time = totals[label]
         examples = take(self.tally.examples, self.tally.examples[LABEL] == label)
         examples[DURATION] = durations(examples)
         counters = self._counters(label, examples)
-        instructions, cycles = (counters.get(name, {}).get("total") for name in ("instructions", "cycles"))
+        instructions, cycles = (
+            counters[name]["total"] if name in counters else None for name in ("instructions", "cycles")
+        )
         return {
             "id": number,
             "bursts": int(bursts),
@@ -61,20 +77,21 @@ class Describer:
             "trend": self._trend(self.tally.period_times[1:-1, label], time),
             "locations": self._locations(examples),
             "shape": self._shape(examples) if number <= _EXPLAINED else None,
+            "spmd_score": measured(spmd_score),
         }
 
     def _readings(self, name: str, examples: Columns) -> np.ndarray:
         limit = self.plan.fitted.space.rate_limits[name] * (examples[DURATION] + READING_SLACK_NS)
         return np.where((examples[name] >= 0) & (examples[name] <= limit), examples[name], np.nan)
 
-    def _counters(self, label: int, examples: Columns) -> dict[str, dict[str, Any]]:
+    def _counters(self, label: int, examples: Columns) -> dict[str, CounterTotal]:
         """Totals are the ratio estimate: (counter / base, where measured) x all of the base."""
         sums, (bursts, time) = (
             dict(zip(self.plan.counters, self.tally.counters[:, label], strict=True)),
             self.tally.totals[label],
         )
         whole = time if self.plan.base == DURATION else sums[self.plan.base][TOTAL]
-        described = {}
+        described: dict[str, CounterTotal] = {}
         for name, found in sums.items():
             coverage = found[MEASURED] / bursts
             total = found[TOTAL] if coverage == 1 else found[TOTAL] * whole / found[BASE] if found[BASE] else None
@@ -92,7 +109,7 @@ class Describer:
         residuals = values - base * values.sum() / base.sum()
         return float(residuals.std(ddof=1) / values.mean() * np.sqrt((1 - coverage) / readings))
 
-    def _imbalance(self, times: np.ndarray) -> dict[str, Any]:
+    def _imbalance(self, times: np.ndarray) -> ClusterImbalance:
         return {
             "ranks": int(np.count_nonzero(times)),
             "load_balance": times.mean() / times.max(),
@@ -100,7 +117,7 @@ class Describer:
             "lost_ns": int(times.max() - times.mean()),
         }
 
-    def _trend(self, times: np.ndarray, whole: float) -> dict[str, Any] | None:
+    def _trend(self, times: np.ndarray, whole: float) -> ClusterTrend | None:
         """`change` is the least-squares rise from the loop's start to its end, as a share of the mean."""
         if len(times) < 3 or not times.any():
             return None
@@ -109,7 +126,7 @@ class Describer:
         relative, places = series / series.mean() - 1, places - places.mean()
         change = places @ relative / (places @ places)
         error = np.sqrt(np.square(relative - change * places).sum() / (len(times) - 2) / (places @ places))
-        clear = abs(change) > max(0.05, 3 * error)
+        clear = abs(change) > max(_LEAST_TREND, _TREND_ERRORS * error)
         return {
             "direction": "steady" if not clear else "rising" if change > 0 else "falling",
             "change": change,
@@ -118,7 +135,7 @@ class Describer:
             "time_per_iteration_ns": np.rint(series).astype(np.int64).tolist(),
         }
 
-    def _locations(self, examples: Columns) -> list[dict[str, Any]]:
+    def _locations(self, examples: Columns) -> list[ClusterLocation]:
         _, rows, inverse = np.unique(context_keys(examples), return_index=True, return_inverse=True)
         shares = np.bincount(inverse, examples[DURATION]) / examples[DURATION].sum(dtype=float)
         return [
@@ -126,11 +143,11 @@ class Describer:
             for share, row in sorted(zip(shares.tolist(), rows.tolist(), strict=True), reverse=True)[:_LISTED]
         ]
 
-    def _site(self, key: int) -> dict[str, Any] | None:
+    def _site(self, key: int) -> CallSite | None:
         site = self.sites.get(int(key))
         return {"call": site.name, "location": site.location} if site else None
 
-    def _shape(self, examples: Columns) -> list[dict[str, Any]] | None:
+    def _shape(self, examples: Columns) -> list[ShapeAxis] | None:
         """OCA's axes. Where instructions are clustered on, counters are read per instruction."""
         space = self.plan.fitted.space
         names = [name for name in self.plan.counters if name not in space.counters]
@@ -151,7 +168,7 @@ class Describer:
         ]
 
 
-def _drivers(axis: oca.Axis, names: list[str]) -> list[dict[str, Any]]:
+def _drivers(axis: oca.Axis, names: list[str]) -> list[Driver]:
     columns = sorted(np.flatnonzero(axis.significant), key=lambda column: -abs(axis.correlation[column]))
     return [
         {
@@ -165,6 +182,6 @@ def _drivers(axis: oca.Axis, names: list[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _spread(values: np.ndarray) -> dict[str, float]:
+def _spread(values: np.ndarray) -> Spread:
     ranked = np.sort(values)[np.rint(np.array([0.05, 0.5, 0.95]) * (len(values) - 1)).astype(int)]
-    return dict(zip(("p05", "median", "p95"), ranked.tolist(), strict=True))
+    return {"p05": float(ranked[0]), "median": float(ranked[1]), "p95": float(ranked[2])}

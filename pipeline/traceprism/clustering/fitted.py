@@ -8,6 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from traceprism.clustering.features import Space, durations
+from traceprism.model.results.clustering import ClusteringParameters
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
 from traceprism.store.tables import Table
 
@@ -16,12 +17,14 @@ Finder = Callable[[np.ndarray], np.ndarray]  # points to positions in a table of
 
 @dataclass(frozen=True)
 class Fitted:
+    """`find` gives each point a position in `ids`, so clusters can be merged and renumbered without fitting again."""
+
     space: Space
     find: Finder
     ids: np.ndarray  # per position, the cluster from 1, or 0 for noise
     bursts: np.ndarray  # per id
     times: np.ndarray
-    parameters: dict[str, Any]
+    parameters: ClusteringParameters
     landmarks: tuple[np.ndarray, np.ndarray] | None = None  # points that span all clusters, and the bursts at each
 
     def label(self, points: np.ndarray) -> np.ndarray:
@@ -50,7 +53,9 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def fit_by_pass(blocks: Sequence[Table], space: Space, find: Finder, count: int, parameters: dict[str, Any]) -> Fitted:
+def fit_by_pass(
+    blocks: Sequence[Table], space: Space, find: Finder, count: int, parameters: ClusteringParameters
+) -> Fitted:
     """Number by falling time the `count` clusters that `find` tells apart."""
     graph = reduce_tree(sum, map_tasks(_totals, blocks, shared(find), space=space, count=count))
     bursts, times = compute("ranking clusters", graph)

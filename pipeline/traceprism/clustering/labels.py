@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from traceprism.store.tables import Layout, Part, Table, TableWriter
 from traceprism.support.arrays import Columns
@@ -30,7 +30,16 @@ def write_index(folder: Path, parts: Sequence[Part], clusters: int, examples: Co
     (folder / _INDEX).write_text(json.dumps(index))
 
 
-def _read_index(folder: Path) -> dict[str, Any]:
+class _Index(TypedDict):
+    """`index.json`. A part is stored as the list of its fields."""
+
+    clusters: int
+    parts: list[list[Any]]
+    example_columns: dict[str, str]
+    examples: list[list[Any]]
+
+
+def _read_index(folder: Path) -> _Index:
     return json.loads((folder / _INDEX).read_text())
 
 

@@ -12,7 +12,7 @@ _SLACK = 4  # a table this much larger than it must be seldom probes twice, whic
 
 @dataclass(frozen=True)
 class Lookup:
-    """The positions of some distinct keys. Any other key gets their number."""
+    """Finds each key's position among n distinct keys. A key that is not among them gets n."""
 
     slots: np.ndarray
     positions: np.ndarray

@@ -1,4 +1,8 @@
-"""Nearest neighbours within a sample, and the ordering that holds its DBSCAN clusters at every eps."""
+"""Nearest neighbours within a sample, and the ordering that holds its DBSCAN clusters at every eps.
+
+SciPy's k-d tree is no faster on samples of this size, and importing `scipy.spatial` takes 0.2 s, which every analysis
+would pay. scikit-learn takes 0.9 s.
+"""
 
 from typing import NamedTuple
 

@@ -15,6 +15,7 @@ from traceprism.clustering.features import Space
 from traceprism.clustering.fitted import Fitted, fit_by_pass
 from traceprism.clustering.grid import Grid, GridUseless, bounds
 from traceprism.clustering.sampling import Sample
+from traceprism.model.results.clustering import ClusteringParameters
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.store.tables import Table
 
@@ -26,8 +27,10 @@ def fit_plain(blocks: Sequence[Table], space: Space, kept: Sample, eps: float | 
     """`kept` samples the bursts that `space` lets through. A parameter that is not given is tuned on it."""
     low, high = compute("scaling features", reduce_tree(_widest, map_tasks(_bounds, blocks, space=space)))
     space = replace(space, bounds=(low, high))
-    chosen = ("tuned", "partly tuned", "given")[bool(eps) + bool(min_points)]
-    parameters: dict[str, Any] = {"method": "plain", "chosen": chosen}
+    parameters: ClusteringParameters = {
+        "method": "plain",
+        "chosen": "given" if eps and min_points else "partly tuned" if eps or min_points else "tuned",
+    }
     if not (eps and min_points):
         points = space.screen(kept.bursts).points[: tuner.SAMPLE]
         tuned = tuner.tune(points, resolution=_RESOLUTION, min_points=min_points, curvature=False)

@@ -60,7 +60,10 @@ def _promax(loadings: np.ndarray) -> np.ndarray:
 
 
 def _k_means(pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Lloyd's algorithm, started from each feature's strongest source."""
+    """Lloyd's algorithm, started from each feature's strongest source.
+
+    It groups a few dozen points in every analysis, for which SciPy's k-means would cost 0.2 s of imports.
+    """
     group = pattern.argmax(axis=1)
     for _ in range(20):
         centres = np.array([pattern[group == number].mean(axis=0) for number in np.unique(group)])

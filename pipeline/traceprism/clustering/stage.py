@@ -4,29 +4,29 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from traceprism.clustering import defaults, labels, phases, spmd, tuner
 from traceprism.clustering.automatic import fit_automatic
 from traceprism.clustering.definition import read_definition
-from traceprism.clustering.describe import Describer, measured, periods
+from traceprism.clustering.describe import Describer, periods
 from traceprism.clustering.features import DURATION, INTERVAL, Space, durations
 from traceprism.clustering.fitted import Fitted
 from traceprism.clustering.plain import fit_plain
 from traceprism.clustering.sampling import Sample, sample_bursts
 from traceprism.clustering.sequences import read_stretches
 from traceprism.clustering.tally import ABSURD, BLOCK_ROWS, LABEL, MEASURED, Tally, TallyPlan, label_bursts
+from traceprism.model.results.clustering import BadReadings, BurstCounts, Clustering, FeatureOrigin, SpaceChoices
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.support.arrays import Columns, length
 
-_MAX_ALIGNED = 511
+_MAX_ALIGNED = 511  # the largest clusters, which take part in the alignment of the ranks
 
 
-def stage_inputs(settings: ClusteringSettings) -> Any:
+def stage_inputs(settings: ClusteringSettings) -> object:
     """All that the result depends on besides the bursts and the iterations. A bad XML raises `InputError`."""
     return settings.model_dump(mode="json") | {"xml": settings.xml and read_definition(settings.xml).digest}
 
@@ -37,7 +37,7 @@ def cluster_bursts(
     folder: Path,
     settings: ClusteringSettings,
     iterations: Callable[[], np.ndarray | None],
-) -> dict[str, Any]:
+) -> Clustering:
     """Write the labels and example bursts into `folder`, and return the `clustering` object of the summary.
 
     `iterations` gives the begin and end of each iteration of the main loop, if there is one. It is called late.
@@ -62,7 +62,7 @@ def cluster_bursts(
     scores = alignment.scores()
     describer = Describer(plan, tally, activity.sites, np.unique(rank[activity.active_threads]), iteration_numbers)
     clustered_time = tally.totals[labels.NOISE :, 1].sum()
-    summary = {
+    summary: Clustering = {
         "spmd_score": spmd.spmd_score(scores, fitted.times),
         "noise_time_share": tally.totals[labels.NOISE, 1] / clustered_time if clustered_time else None,
         "clustered_time_share": clustered_time / tally.totals[:, 1].sum() if activity.bursts.rows else None,
@@ -71,8 +71,10 @@ def cluster_bursts(
         **choices,
         "parameters": fitted.parameters,
         "aligned": {"threads": len(stretches[0].sequences) if stretches else 0, "bursts": int(alignment.counts.sum())},
-        **_counts(tally, activity),
-        "clusters": [describer.cluster(k) | {"spmd_score": measured(scores[k])} for k in range(1, described + 1)],
+        "bursts": _burst_counts(tally, activity.bursts.rows),
+        "readings": _bad_readings(tally, activity),
+        "negative_readings": activity.index.set_aside["bad_counter_readings"],
+        "clusters": [describer.cluster(number, scores[number]) for number in range(1, described + 1)],
     }
     return json.loads(json.dumps(summary, allow_nan=False))  # NumPy's floats become Python's
 
@@ -88,10 +90,11 @@ def _is_plain(settings: ClusteringSettings) -> bool:
 
 def _choose_space(
     store: Store, activity: Activity, sample: Sample, settings: ClusteringSettings
-) -> tuple[Space, ClusteringSettings, dict[str, Any]]:
+) -> tuple[Space, ClusteringSettings, SpaceChoices]:
     """The space, the settings completed by the XML, and what the summary says of both."""
     known = defaults.known_features(sample, activity.counters, plain=_is_plain(settings))
-    features, origin = defaults.usual_features(known, sample), "default"
+    features = defaults.usual_features(known, sample)
+    origin: FeatureOrigin = "default"
     if settings.xml:
         definition = read_definition(settings.xml)
         unset = [name for name in ("eps", "min_points", "min_duration") if getattr(settings, name) is None]
@@ -106,7 +109,7 @@ def _choose_space(
         space, origin = replace(space, features=defaults.named_features(known, settings.features)), "given"
     elif settings.features == "select" and selection and selection["selected"]:
         space, origin = replace(space, features=defaults.named_features(known, selection["selected"])), "selected"
-    choices = {
+    choices: SpaceChoices = {
         "features_chosen": origin,
         "feature_selection": selection,
         "min_duration_ns": min_duration,
@@ -145,23 +148,22 @@ def _relabel(stretches: list[spmd.Stretch], ids: np.ndarray) -> list[spmd.Stretc
     return [stretch._replace(sequences=[ids[sequence] for sequence in stretch.sequences]) for stretch in stretches]
 
 
-def _counts(tally: Tally, activity: Activity) -> dict[str, Any]:
-    bursts, total = tally.totals[:, 0].astype(np.int64).tolist(), activity.bursts.rows
-    readings = tally.counters.sum(axis=1).astype(object)
+def _burst_counts(tally: Tally, total: int) -> BurstCounts:
+    bursts = tally.totals[:, 0].astype(np.int64).tolist()
     return {
-        "bursts": {
-            "total": total,
-            "clustered": sum(bursts[labels.NOISE + 1 :]),
-            "noise": bursts[labels.NOISE],
-            "missing_data": bursts[labels.MISSING_DATA],
-            "duration_filtered": bursts[labels.DURATION_FILTERED],
-            "range_filtered": bursts[labels.RANGE_FILTERED],
-        },
-        "readings": {
-            name: {"missing": total - int(found[MEASURED] + found[ABSURD]), "absurd": int(found[ABSURD])}
-            for name, found in zip(activity.counters, readings, strict=True)
-        },
-        "negative_readings": activity.index.set_aside["bad_counter_readings"],
+        "total": total,
+        "clustered": sum(bursts[labels.NOISE + 1 :]),
+        "noise": bursts[labels.NOISE],
+        "missing_data": bursts[labels.MISSING_DATA],
+        "duration_filtered": bursts[labels.DURATION_FILTERED],
+        "range_filtered": bursts[labels.RANGE_FILTERED],
+    }
+
+
+def _bad_readings(tally: Tally, activity: Activity) -> dict[str, BadReadings]:
+    return {
+        name: {"missing": activity.bursts.rows - int(found[MEASURED] + found[ABSURD]), "absurd": int(found[ABSURD])}
+        for name, found in zip(activity.counters, tally.counters.sum(axis=1), strict=True)
     }
 
 

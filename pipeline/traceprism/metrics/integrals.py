@@ -89,7 +89,7 @@ def _integrate(table: Table, scale: float, edges: np.ndarray, *, heights: Height
 
 
 def _add(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
+    return [sum(arrays[1:], arrays[0]) for arrays in zip(*parts, strict=True)]
 
 
 def _finalise(sums: list[np.ndarray], scale: float) -> tuple[Integral, Integral]:

@@ -20,6 +20,7 @@ _MIN_REGULAR = 0.7  # of the gaps
 _MIN_RUN, _MIN_VOLUME = 0.2, 0.5  # of the run in regular gaps; of the I/O in that time that the bursts hold
 _MIN_CONTRAST = 2  # the rate within bursts over that between them
 _MIN_SILENCE = 4  # bins: shorter ones can be beats between the bins and faster I/O
+_SAME_PERIOD = 0.8  # of the longest: a shorter candidate is another rhythm, not the same one seen less well
 _TRIALS = 10  # about how many independent looks the tolerances, widths and thresholds amount to
 
 
@@ -33,9 +34,10 @@ class Periodicity:
 def find_periodicity(signal: np.ndarray) -> Periodicity | None:
     """The longest steady period of bursts that hold most of a signal, which is nowhere negative."""
     volume = np.r_[0, signal.cumsum()]
-    found = [own for bursts in _bursts(signal) if (own := _regularity(bursts, volume))]
-    longest = max((own.period for own in found), default=0)
-    return max((own for own in found if own.period > 0.8 * longest), key=lambda own: own.confidence, default=None)
+    found = [candidate for bursts in _bursts(signal) if (candidate := _regularity(bursts, volume))]
+    longest = max((candidate.period for candidate in found), default=0)
+    same_period = [candidate for candidate in found if candidate.period > _SAME_PERIOD * longest]
+    return max(same_period, key=lambda candidate: candidate.confidence, default=None)
 
 
 def _bursts(signal: np.ndarray) -> Iterator[np.ndarray]:

@@ -82,7 +82,7 @@ def collect_readings(store: Store, series: Sequence[Series], folder: Path) -> li
     events = store.table(EVENTS)
     rows = max(WINDOW_ROWS, 3 * max(part.rows for part in events.parts), events.rows // MAX_TASKS)
     jobs = [(at, window, events.within(window)) for at, window in enumerate(tile(events.parts, Window(), rows))]
-    types = [(event.type, number, event.floating) for number, own in enumerate(series) for event in own.events]
+    types = [(event.type, number, event.floating) for number, chosen in enumerate(series) for event in chosen.events]
     parts = map_tasks(_collect, jobs, types=np.array(sorted(types), np.int64).T, folder=folder)
     return compute("metrics", task(_finish, reduce_tree(_join, parts)))
 
@@ -99,10 +99,16 @@ def _collect(job: tuple[int, Window, Table], *, types: np.ndarray, folder: Path)
 def _samples(rows: Columns, pairs: Columns, types: np.ndarray, series: np.ndarray, floating: np.ndarray) -> Columns:
     found = np.flatnonzero(np.isin(pairs["type"], types.astype(np.uint32), kind="sort"))
     row, bits = np.searchsorted(offsets(rows["pairs"]), found, "right") - 1, pairs["value"][found]
-    own = np.searchsorted(types, pairs["type"][found])
+    type_row = np.searchsorted(types, pairs["type"][found])
     whole = np.where(rows["signs"][row] & UNSIGNED_VALUES, bits.view(np.uint64), bits)
-    value = np.where(floating[own], bits.view(np.float64), whole)
-    samples = series[own].astype(np.int32), rows["thread"][row], rows["time_ns"][row], value, np.zeros(len(row), bool)
+    value = np.where(floating[type_row], bits.view(np.float64), whole)
+    samples = (
+        series[type_row].astype(np.int32),
+        rows["thread"][row],
+        rows["time_ns"][row],
+        value,
+        np.zeros(len(row), bool),
+    )
     return take(dict(zip(_SAMPLES.columns, samples, strict=True)), np.abs(value) < _MAX_VALUE)
 
 

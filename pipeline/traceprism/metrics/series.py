@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
+from traceprism.model.results.metrics import SignalKind
 from traceprism.model.vocabulary import EventType, Role
 from traceprism.runtime.progress import log
 from traceprism.settings.metrics import MetricsSettings
@@ -38,7 +39,7 @@ class Series:
     factor: float = 1  # the signal's unit per recorded one
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> SignalKind:
         return "power" if self.sensor else "level" if self.form == Form.LEVEL else "rate"
 
 
@@ -69,7 +70,7 @@ def not_found(events: Sequence[EventType], settings: MetricsSettings) -> list[st
 
 def _matches(event: EventType, patterns: Iterable[str]) -> bool:
     names = [name.lower() for name in (event.label, event.column, str(event.type)) if name]
-    return any(name == own.lower() or fnmatchcase(name, own.lower()) for own in patterns for name in names)
+    return any(name == pattern.lower() or fnmatchcase(name, pattern.lower()) for pattern in patterns for name in names)
 
 
 def _describe(name: str, event: EventType, settings: MetricsSettings) -> Series:
@@ -85,7 +86,7 @@ def _describe(name: str, event: EventType, settings: MetricsSettings) -> Series:
     else:
         return Series(name, event.label, (event,), counted or Form.LEVEL, f"{unit or 1}/s" if counted else unit)
     if isinstance(settings.scale, dict):
-        factor = next((own for pattern, own in settings.scale.items() if _matches(event, [pattern])), factor)
+        factor = next((scale for pattern, scale in settings.scale.items() if _matches(event, [pattern])), factor)
     else:
         factor = factor or settings.scale
     return Series(name, event.label, (event,), form, "W" if factor else None, True, factor or 1)

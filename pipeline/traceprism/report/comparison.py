@@ -1,10 +1,12 @@
 """The page of a comparison: what changed between two runs, or how many runs group."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
+from traceprism.model.results.studies import CompareStudy, Difference, Grouping, LoopChange, PartChange
+from traceprism.model.results.summary import SettingValues
 from traceprism.report import plots
 from traceprism.report.efficiency import efficiency_tree
 from traceprism.report.page import section
@@ -15,6 +17,7 @@ from traceprism.report.parts import (
     Cell,
     Figure,
     Row,
+    Spec,
     Table,
     Text,
     Tiles,
@@ -24,23 +27,23 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
-from traceprism.summary import Json
 from traceprism.support.units import counted
 
 _BARS, _COLUMNS = 10, 8
 
 
-def write_compare_page(path: Path, study: Json, command: list[str], settings: Json) -> None:
+def write_compare_page(path: Path, study: CompareStudy, command: list[str], settings: SettingValues) -> None:
     """`study` is the content of compare.json; `command` the words after `traceprism` that make it."""
     runs = study["runs"]
-    builders: dict[str, Callable[[Json], list[Block]]]
-    if study["difference"]:
-        builders = {"Findings": _difference, "Changes": _changes, "Loops": _loops}
+    builders: dict[str, Callable[[], list[Block]]] = {}
+    if difference := study["difference"]:
+        builders["Findings"] = partial(_difference, study, difference)
+        builders |= {"Changes": partial(_changes, difference["changes"]), "Loops": partial(_loops, difference["loops"])}
         title = f"{runs[0]['label']} → {runs[1]['label']}"
     else:
-        builders, title = {"Findings": _grouping}, f"{len(runs)} runs by behaviour"
-    builders |= {"Efficiency": _efficiency, "Runs": partial(_runs, folder=path.parent)}
-    sections = [section(name, partial(build, study)) for name, build in builders.items()]
+        builders["Findings"], title = partial(_grouping, study), f"{len(runs)} runs by behaviour"
+    builders |= {"Efficiency": partial(_efficiency, study), "Runs": partial(_runs, study, path.parent)}
+    sections = [section(name, build) for name, build in builders.items()]
     write_study(path, study, "Comparison", title, sections, command, settings)
 
 
@@ -48,22 +51,22 @@ def _change(ns: float | None) -> str:
     return "+" * bool(ns and ns > 0) + duration(ns).replace("-", "\N{MINUS SIGN}")
 
 
-def _both(values: list | None, text: Callable[[Any], str]) -> str:
-    if not values or all(value is None for value in values):
+def _both[T](values: Sequence[T | None], text: Callable[[T], str]) -> str:
+    if all(value is None for value in values):
         return MISSING
     return " → ".join(MISSING if value is None else text(value) for value in values)
 
 
-def _difference(study: Json) -> list[Block]:
-    difference, (first, second) = study["difference"], study["runs"]
+def _difference(study: CompareStudy, difference: Difference) -> list[Block]:
+    first, second = study["runs"]
     tiles = [
         (f"{time_name(study)}, first", duration(first["time_ns"]), first["label"]),
         (f"{time_name(study)}, second", duration(second["time_ns"]), second["label"]),
         ("Change", f"{difference['ratio'] - 1:+z.1%}".replace("-", "\N{MINUS SIGN}"), _change(difference["change_ns"])),
     ]
     views = {
-        "By cluster and call": [(part_cell(own).text, own["change_ns"]) for own in difference["changes"][:_BARS]],
-        "By factor": [(words(own["factor"]), own["change_ns"]) for own in difference["factors"]],
+        "By cluster and call": [(part_cell(part).text, part["change_ns"]) for part in difference["changes"][:_BARS]],
+        "By factor": [(words(factor["factor"]), factor["change_ns"]) for factor in difference["factors"]],
     }
     caption = "Bars to the right make the second run slower, and bars to the left faster. The largest are on top."
     drawn = {name: _change_bars(bars) for name, bars in views.items() if bars}
@@ -73,8 +76,8 @@ def _difference(study: Json) -> list[Block]:
     return [Text(difference["text"], lead=True), *notes(study), Tiles(tiles), figure]
 
 
-def _change_bars(bars: list[tuple[str, float | None]]) -> Json:
-    changes = [change or 0 for _, change in bars]
+def _change_bars(bars: list[tuple[str, int]]) -> Spec:
+    changes = [change for _, change in bars]
     unit, rows = plots.TimeUnit.fitting(max(map(abs, changes))), list(range(len(bars)))
     trace = {
         "type": "bar",
@@ -95,22 +98,21 @@ def _change_bars(bars: list[tuple[str, float | None]]) -> Json:
     return plots.plot([trace], x, y, 340)
 
 
-def _changes(study: Json) -> list[Block]:
-    changes = study["difference"]["changes"]
-    forms: dict[str, tuple[str, Callable[[Any], str]]] = {
+def _changes(changes: list[PartChange]) -> list[Block]:
+    forms: dict[Literal["time_ns", "calls", "ipc", "load_balance"], tuple[str, Callable[[float], str]]] = {
         "time_ns": ("Time per thread", duration),
         "calls": ("Count", lambda count: f"{count:{',.0f' if count >= 100 else '.3g'}}"),
         "ipc": ("IPC", "{:.2f}".format),
         "load_balance": ("Balance", "{:.0%}".format),
     }
-    forms = {name: form for name, form in forms.items() if any(any(own[name] or ()) for own in changes)}
+    forms = {name: form for name, form in forms.items() if any(any(part[name]) for part in changes)}
     rows: list[Row] = [
         [
-            part_cell(own, own["cause"]),
-            _change(own["change_ns"]),
-            *(_both(own[name], text) for name, (_, text) in forms.items()),
+            part_cell(part, part["cause"]),
+            _change(part["change_ns"]),
+            *(_both(part[name], text) for name, (_, text) in forms.items()),
         ]
-        for own in changes
+        for part in changes
     ]
     heads = ["Part", ">Change", *(f">{head}" for head, _ in forms.values())]
     return [
@@ -120,8 +122,8 @@ def _changes(study: Json) -> list[Block]:
     ]
 
 
-def _loops(study: Json) -> list[Block]:
-    if not (loops := study["difference"]["loops"]):
+def _loops(loops: list[LoopChange]) -> list[Block]:
+    if not loops:
         return [Absent("Neither run has a loop.")]
     rows: list[Row] = [
         [
@@ -137,7 +139,7 @@ def _loops(study: Json) -> list[Block]:
     return [Table("Matched loops", heads, rows, "A dash is a loop that one of the runs lacks.")]
 
 
-def _grouping(study: Json) -> list[Block]:
+def _grouping(study: CompareStudy) -> list[Block]:
     if not (grouping := study["grouping"]):
         return [Absent("The runs could not be grouped."), *notes(study)]
     groups, runs = grouping["groups"], study["runs"]
@@ -150,19 +152,19 @@ def _grouping(study: Json) -> list[Block]:
             f"{len(group['runs']):,}",
             runs[group["typical"]]["label"],
             "\n".join(
-                f"{words(own['feature'])}: {number(own['mean'], '.3g')} against {number(own['others'], '.3g')}"
-                for own in group["traits"]
+                f"{words(trait['feature'])}: {number(trait['mean'], '.3g')} against {number(trait['others'], '.3g')}"
+                for trait in group["traits"]
             )
             or MISSING,
         ]
         for index, group in enumerate(groups)
     ]
     table = Table("Groups", ["Group", ">Runs", "Typical run", "What sets it apart from the others"], rows)
-    return [Text(text, lead=True), *notes(study), table, _components(study)]
+    return [Text(text, lead=True), *notes(study), table, _components(study, grouping)]
 
 
-def _components(study: Json) -> Figure:
-    grouping, traces = study["grouping"], []
+def _components(study: CompareStudy, grouping: Grouping) -> Figure:
+    traces = []
     for index, group in enumerate(grouping["groups"]):
         x, y = zip(*(grouping["points"][run] for run in group["runs"]), strict=True)
         labels = [plots.label(study["runs"][run]["label"]) for run in group["runs"]]
@@ -180,8 +182,8 @@ def _components(study: Json) -> Figure:
     )
 
 
-def _efficiency(study: Json) -> list[Block]:
-    runs: list[Any] = study["runs"]
+def _efficiency(study: CompareStudy) -> list[Block]:
+    runs = study["runs"]
     if study["difference"]:
         return efficiency_tree(list(zip(("First", "Second"), runs, strict=True)))
     if len(runs) <= _COLUMNS or not study["grouping"]:
@@ -191,7 +193,7 @@ def _efficiency(study: Json) -> list[Block]:
     return [Text(f"These are the typical runs of {counted(len(groups), 'group')}."), *efficiency_tree(columns)]
 
 
-def _runs(study: Json, folder: Path) -> list[Block]:
+def _runs(study: CompareStudy, folder: Path) -> list[Block]:
     grouped = bool(study["grouping"])
     rows: list[Row] = [
         [

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
 
 from traceprism.model.results.efficiency import all_factors
+from traceprism.model.results.studies import Backtest, Prediction, ScaledRun, ScalingStudy
+from traceprism.model.results.summary import SettingValues
 from traceprism.report import plots
 from traceprism.report.efficiency import efficiency_tree
 from traceprism.report.page import section
@@ -26,20 +27,11 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
-from traceprism.summary import Json
-
-_FACTORS = (
-    "load_balance",
-    "communication_efficiency",
-    "serialization_efficiency",
-    "transfer_efficiency",
-    "computation_scalability",
-)
 
 
-def write_scaling_page(path: Path, study: Json, command: list[str], settings: Json) -> None:
+def write_scaling_page(path: Path, study: ScalingStudy, command: list[str], settings: SettingValues) -> None:
     """`study` is the content of scaling.json; `command` the words after `traceprism` that make it."""
-    builders: dict[str, Callable[[Json], list[Block]]] = {
+    builders: dict[str, Callable[[ScalingStudy], list[Block]]] = {
         "Findings": _findings,
         "Predictions": _predictions,
         "Efficiency": _efficiency,
@@ -52,7 +44,7 @@ def write_scaling_page(path: Path, study: Json, command: list[str], settings: Js
     write_study(path, study, "Scaling study", title, sections, command, settings)
 
 
-def _size(study: Json, run: Json) -> str:
+def _size(study: ScalingStudy, run: ScaledRun | Prediction | Backtest) -> str:
     return f"{run['size']:,}\xa0{study['axis'].removesuffix('s' * (run['size'] == 1))}"
 
 
@@ -60,7 +52,7 @@ def _times(speedup: float | None) -> str:
     return MISSING if speedup is None else f"{speedup:{'.3g' if speedup < 999 else ',.0f'}}\N{MULTIPLICATION SIGN}"
 
 
-def _findings(study: Json) -> list[Block]:
+def _findings(study: ScalingStudy) -> list[Block]:
     last, limit = study["runs"][-1], study["limit"]
     tiles = [
         (f"Speedup on {_size(study, last)}", _times(last["speedup"]), f"of an ideal {_times(last['ideal_speedup'])}"),
@@ -72,14 +64,14 @@ def _findings(study: Json) -> list[Block]:
     ]
     tiles += [
         (
-            f"Predicted on {_size(study, own)}",
-            _times(own["speedup"]),
-            f"{_interval(own)}; {own['reliability']} reliability",
+            f"Predicted on {_size(study, prediction)}",
+            _times(prediction["speedup"]),
+            f"{_interval(prediction)}; {prediction['reliability']} reliability",
         )
-        for own in study["predictions"][-1:]
+        for prediction in study["predictions"][-1:]
     ]
     headline = limit["text"] if limit else "No factor limits the scaling over these runs."
-    if limit and (part := max(study["losses"], key=lambda own: own["loss"][limit["run"]], default=None)):
+    if limit and (part := max(study["losses"], key=lambda part: part["loss"][limit["run"]] or 0, default=None)):
         share = percent(part["loss"][limit["run"]], 0)
         headline += f" The part that loses most, {share} of that run's time, is {part['name']}."
     anomalies = [Text(f"{run['label']}: {run['anomaly']}") for run in study["runs"] if run["anomaly"]]
@@ -93,35 +85,36 @@ def _findings(study: Json) -> list[Block]:
     ]
 
 
-def _interval(prediction: Json) -> str:
+def _interval(prediction: Prediction) -> str:
     return f"{_times(prediction['speedup_low'])} to {_times(prediction['speedup_high'])}"
 
 
-def _size_axis(study: Json) -> Spec:
-    sizes = sorted({own["size"] for own in [*study["runs"], *study["predictions"]]})
+def _size_axis(study: ScalingStudy) -> Spec:
+    sizes = sorted({run["size"] for run in study["runs"]} | {run["size"] for run in study["predictions"]})
     return plots.axis(study["axis"].capitalize(), type="log", tickvals=sizes, tickformat=",d")
 
 
-def _speedup(study: Json) -> Figure:
+def _speedup(study: ScalingStudy) -> Figure:
     runs, fit, predictions = study["runs"], study["fit"], study["predictions"]
     hover = f"%{{y:.3~r}} on %{{x:,.0f}} {study['axis']}"
-    sizes, ideal = (fit["sizes"], fit["ideal_speedup"]) if fit else _columns(runs, "size", "ideal_speedup")
-    traces = [plots.line("Ideal", sizes, ideal, plots.GREY, hover)]
-    caption = "The gap to the ideal line is the loss. Both axes are logarithmic."
-    if fit:
-        traces += plots.band(
-            f"{fit['level']:.0%} interval", sizes, fit["speedup"]["low"], fit["speedup"]["high"], plots.BLUE
-        )
-        traces.append(plots.line("Fitted factors", sizes, fit["speedup"]["value"], plots.BLUE, hover))
-        traces.append(plots.line("Amdahl's law", sizes, fit["amdahl_speedup"], plots.ORANGE, hover, dash="dash"))
-        caption += " The blue curve is the product of the fitted factors; a plain Amdahl fit is there for comparison."
+    sizes, curve = fit["sizes"], fit["speedup"]
+    traces = [
+        plots.line("Ideal", sizes, fit["ideal_speedup"], plots.GREY, hover),
+        *plots.band(f"{fit['level']:.0%} interval", sizes, curve["low"], curve["high"], plots.BLUE),
+        plots.line("Fitted factors", sizes, curve["value"], plots.BLUE, hover),
+        plots.line("Amdahl's law", sizes, fit["amdahl_speedup"], plots.ORANGE, hover, dash="dash"),
+    ]
+    caption = (
+        "The gap to the ideal line is the loss. Both axes are logarithmic. The blue curve is the product of the fitted "
+        "factors; a plain Amdahl fit is there for comparison."
+    )
     for name, rows, colour, symbol in (
         ("Measured", [run for run in runs if not run["anomaly"]], plots.INK, "circle"),
         ("Anomalous", [run for run in runs if run["anomaly"]], plots.RED, "triangle-up"),
         ("Predicted", predictions, plots.BLUE, "diamond-open"),
     ):
         if rows:
-            x, speedups = _columns(rows, "size", "speedup")
+            x, speedups = [row["size"] for row in rows], [row["speedup"] for row in rows]
             traces.append(plots.marks(name, x, speedups, colour, hover, symbol=symbol, size=9))
     known = [value for trace in traces for value in trace["y"] if value and value > 0] or [1]
     ticks = plots.decades(min(known), 1.01 * max(known), "{:,g}".format)
@@ -129,28 +122,24 @@ def _speedup(study: Json) -> Figure:
     return Figure("speedup", "Speedup", caption, {"": plots.plot(traces, _size_axis(study), y, 420)})
 
 
-def _columns(rows: list[Json], *names: str) -> list[list]:
-    return [[row[name] for row in rows] for name in names]
-
-
-def _predictions(study: Json) -> list[Block]:
+def _predictions(study: ScalingStudy) -> list[Block]:
     if not study["predictions"]:
         return [Absent("Nothing was predicted. Ask for a size with --predict, given enough runs to fit.")]
     rows: list[Row] = [
         [
-            _size(study, own),
-            _times(own["speedup"]),
-            _interval(own),
-            duration(own["time_ns"]),
-            _times(own["amdahl_speedup"]),
-            words(own["limit"]) if own["limit"] else MISSING,
-            Cell(own["reliability"].capitalize(), " ".join(own["reasons"])),
+            _size(study, prediction),
+            _times(prediction["speedup"]),
+            _interval(prediction),
+            duration(prediction["time_ns"]),
+            _times(prediction["amdahl_speedup"]),
+            words(prediction["limit"]) if prediction["limit"] else MISSING,
+            Cell(prediction["reliability"].capitalize(), " ".join(prediction["reasons"])),
         ]
-        for own in study["predictions"]
+        for prediction in study["predictions"]
     ]
     heads = ["Size", ">Speedup", ">Interval", f">{time_name(study)}", ">By Amdahl", "Limited by", "Reliability"]
     caption = ""
-    if test := (study["fit"] or {}).get("backtest"):
+    if test := study["fit"]["backtest"]:
         caption = (
             f"As a check, a fit without the largest run predicts {_times(test['predicted'])} on {_size(study, test)}, "
             f"where {_times(test['measured'])} was measured."
@@ -158,26 +147,23 @@ def _predictions(study: Json) -> list[Block]:
     return [Table("Predicted runs", heads, rows, caption)]
 
 
-def _efficiency(study: Json) -> list[Block]:
-    runs, fitted = study["runs"], (study["fit"] or {}).get("factors", {})
-    names = list(fitted) or [name for name in _FACTORS if any(run.get(name) is not None for run in runs)]
+def _efficiency(study: ScalingStudy) -> list[Block]:
+    runs, fitted = study["runs"], study["fit"]["factors"]
     hover, traces = f"%{{y:.1%}} on %{{x:,.0f}} {study['axis']}", []
-    for index, name in enumerate(names):
-        values = [all_factors(cast(Any, run)).get(name) for run in runs]
-        style: Spec = {"legendgroup": name, "mode": "markers" if fitted else "lines+markers"}
+    for index, name in enumerate(fitted):
+        values = [all_factors(run).get(name) for run in runs]
+        style: Spec = {"legendgroup": name, "mode": "markers"}
         traces.append(plots.series(index, words(name), [run["size"] for run in runs], values, hover, **style))
-        if fitted:
-            model = f"{hover}<extra>{plots.label(fitted[name]['model'])}</extra>"
-            curve = study["fit"]["sizes"], fitted[name]["value"], traces[-1]["marker"]["color"], model
-            traces.append(plots.line("", *curve, legendgroup=name, showlegend=False))
-    caption = "The factor that falls fastest limits the scaling."
-    caption += " Marks are measured, and lines are the fitted models." * bool(fitted)
+        model = f"{hover}<extra>{plots.label(fitted[name]['model'])}</extra>"
+        curve = study["fit"]["sizes"], fitted[name]["value"], traces[-1]["marker"]["color"], model
+        traces.append(plots.line("", *curve, legendgroup=name, showlegend=False))
+    caption = "The factor that falls fastest limits the scaling. Marks are measured, and lines are the fitted models."
     figure = plots.plot(traces, _size_axis(study), plots.axis("Efficiency", tickformat=".0%"), 380)
-    tree = efficiency_tree([(_size(study, run), cast(Any, run)) for run in runs])
+    tree = efficiency_tree([(_size(study, run), run) for run in runs])
     return [*tree, Figure("factors", "Factors by size", caption, {"": figure})]
 
 
-def _losses(study: Json) -> list[Block]:
+def _losses(study: ScalingStudy) -> list[Block]:
     if not study["losses"]:
         return [Absent("The loss could not be attributed to clusters or calls.")]
     runs, reference = study["runs"], study["reference"]
@@ -202,7 +188,7 @@ def _losses(study: Json) -> list[Block]:
     return [Table("Where the loss is", heads, rows, caption, shown=6)]
 
 
-def _runs(study: Json, folder: Path) -> list[Block]:
+def _runs(study: ScalingStudy, folder: Path) -> list[Block]:
     rows: list[Row] = [
         [
             run_cell(run, folder, run["anomaly"]),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_TOLERANCE = 0.15
+_TOLERANCE = 0.15  # repeats on a shared machine often differ by a tenth
 
 
 class Anomaly(NamedTuple):
@@ -45,18 +45,20 @@ def typical_of(ordered: list[int]) -> int:
 
 
 def _among_repeats(group: list[int], values: np.ndarray, what: str) -> dict[int, Anomaly]:
+    """The runs of one size, ordered by value, that lie further from the typical one than their spread explains."""
     peer = typical_of(group)
     excess = values[group] / values[peer] - 1
     limit = max(_TOLERANCE, 4 * np.median(np.abs(excess)) * (len(group) > 2))
-    return {at: Anomaly(what, float(own), peer) for at, own in zip(group, excess, strict=True) if abs(own) > limit}
+    return {at: Anomaly(what, float(gap), peer) for at, gap in zip(group, excess, strict=True) if abs(gap) > limit}
 
 
 def _against_neighbours(places: np.ndarray, values: np.ndarray, what: str) -> np.ndarray:
-    before, own, after = values[:-2], values[1:-1], values[2:]
+    """The excess of each size over what its two neighbours suggest; 0 at the ends. `places` are log sizes."""
+    before, inner, after = values[:-2], values[1:-1], values[2:]
     if what == "work":
-        excess = own / np.clip(own, np.minimum(before, after), np.maximum(before, after)) - 1
+        excess = inner / np.clip(inner, np.minimum(before, after), np.maximum(before, after)) - 1
     else:  # overheads that grow with the size make the cost convex in its logarithm: it lies below each chord
         chord = before + (after - before) * (places[1:-1] - places[:-2]) / (places[2:] - places[:-2])
-        bound = np.maximum(chord if len(own) > 1 else after, before)  # three sizes are too few to insist on that
-        excess = np.maximum(own / bound - 1, 0)
+        bound = np.maximum(chord if len(inner) > 1 else after, before)  # three sizes are too few to insist on that
+        excess = np.maximum(inner / bound - 1, 0)
     return np.r_[0, excess, 0]

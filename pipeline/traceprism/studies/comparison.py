@@ -1,13 +1,13 @@
 """The content of compare.json."""
 
+from traceprism.model.results.studies import Comparison
 from traceprism.studies.difference import difference
 from traceprism.studies.grouping import group_runs
 from traceprism.studies.runs import Run
 from traceprism.studies.scope import choose_scope, overview
-from traceprism.summary import Json
 
 
-def compare_runs(runs: list[Run], scope: str) -> Json:
+def compare_runs(runs: list[Run], scope: str) -> Comparison:
     """Two runs get a `difference`, and more a `grouping`, which is of whole runs."""
     pair = len(runs) == 2
     runs, notes = choose_scope(runs, scope) if pair or scope == "loop" else (runs, [])
@@ -15,8 +15,9 @@ def compare_runs(runs: list[Run], scope: str) -> Json:
     groups = {at: group["id"] for group in (grouping["groups"] if grouping else []) for at in group["runs"]}
     if pair and not runs[0].loop and any(run.salvaged for run in runs):
         notes.append("The time of a partial run is not that of the program, so the differences say little.")
-    return overview(runs, notes) | {
-        "runs": [run.describe() | {"group": groups.get(at)} for at, run in enumerate(runs)],
+    return {
+        **overview(runs, notes),
+        "runs": [{**run.describe(), "group": groups.get(at)} for at, run in enumerate(runs)],
         "difference": difference(*runs) if pair else None,
         "grouping": grouping,
     }

@@ -1,22 +1,33 @@
 """Two runs side by side: what changed, ranked by the time it gains or loses."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from traceprism.model.results.clustering import counter_total
+from traceprism.model.results.studies import Difference, FactorChange, LoopChange, PartChange
 from traceprism.studies.matching import Track, match_loops
-from traceprism.studies.parts import Part, clusters_of, split_time
+from traceprism.studies.parts import TimedPart, clusters_of, split_time
 from traceprism.studies.runs import Run, ratio
 from traceprism.studies.scope import region_of
 from traceprism.studies.speedup import finest_factors
-from traceprism.summary import Json
 from traceprism.support.units import format_duration
 
 _UNCHANGED = 0.01  # of the time compared
 _NOTABLE = 0.03  # of a part's own time
 
 
-def difference(first: Run, second: Run) -> Json:
+class _Rates(NamedTuple):
+    """A cluster's counters in one run. Instructions are per thread, in the part of its time that is compared."""
+
+    instructions: float | None = None
+    ipc: float | None = None
+    frequency: float | None = None
+    load_balance: float | None = None
+
+
+def difference(first: Run, second: Run) -> Difference:
     runs = [first, second]
     changes = [_change(runs, part) for part in split_time(runs, np.array([-1.0, 1.0]))]
     loops = [_loop(runs, track) for track in match_loops(runs)]
@@ -30,11 +41,11 @@ def difference(first: Run, second: Run) -> Json:
     }
 
 
-def _by_change(rows: list[Json]) -> list[Json]:
+def _by_change[T: (FactorChange, LoopChange)](rows: list[T]) -> list[T]:
     return sorted(rows, key=lambda row: -abs(row["change_ns"]))
 
 
-def _headline(first: Run, second: Run, largest: Json) -> str:
+def _headline(first: Run, second: Run, largest: PartChange) -> str:
     change, per = second.time_ns / first.time_ns - 1, " per iteration" * bool(first.loop)
     times = f"{format_duration(second.time_ns)}{per} against {format_duration(first.time_ns)} for {first.label}"
     text = f"{second.label} takes {times} ({change:+.1%})."
@@ -45,9 +56,10 @@ def _headline(first: Run, second: Run, largest: Json) -> str:
     return f"{text} The largest change is in {largest['name']}: {amount} per thread{cause}."
 
 
-def _factors(first: Run, second: Run) -> list[Json]:
+def _factors(first: Run, second: Run) -> list[FactorChange]:
     """The time is inversely proportional to each factor. Shares by the logarithmic mean add up to the change."""
-    factors = finest_factors([first, second], first) | {"threads": [first.threads, second.threads]}
+    factors = finest_factors([first, second], first)
+    factors["threads"] = [first.threads, second.threads]
     growth = math.log(second.time_ns / first.time_ns)
     mean = (second.time_ns - first.time_ns) / growth if growth else first.time_ns
     return [
@@ -57,48 +69,47 @@ def _factors(first: Run, second: Run) -> list[Json]:
     ]
 
 
-def _loop(runs: list[Run], track: Track) -> Json:
-    regions = [region_of(run, ids) for run, ids in zip(runs, track, strict=True)]
-    usage = [region and region["efficiency"] for region in regions]
-    times = [own and own["runtime_ns"] for own in usage]
+def _loop(runs: list[Run], track: Track) -> LoopChange:
+    loops = [region_of(run, ids) for run, ids in zip(runs, track, strict=True)]
+    times = [loop["efficiency"]["runtime_ns"] if loop else None for loop in loops]
     return {
-        "regions": [region and region["id"] for region in regions],
-        **{name: [region and region[name] for region in regions] for name in ("iterations", "period_ns")},
+        "regions": [loop["id"] if loop else None for loop in loops],
+        "iterations": [loop["iterations"] if loop else None for loop in loops],
+        "period_ns": [loop["period_ns"] if loop else None for loop in loops],
         "time_ns": times,
-        "parallel_efficiency": [own and own["parallel_efficiency"] for own in usage],
+        "parallel_efficiency": [loop["efficiency"]["parallel_efficiency"] if loop else None for loop in loops],
         "change_ns": (times[1] or 0) - (times[0] or 0),
     }
 
 
-def _change(runs: list[Run], part: Part) -> Json:
-    row = part.describe() | {"change_ns": round(part.time_ns[1] - part.time_ns[0])}
-    row["calls"] = part.calls or [None, None]
-    sides = [
-        _cluster(run, ids, time) for run, ids, time in zip(runs, part.clusters or [[], []], part.time_ns, strict=True)
-    ]
-    row |= {name: [side.get(name) for side in sides] for name in ("instructions", "ipc", "load_balance")}
-    return row | {"cause": _cause(part, sides)}
-
-
-def _cluster(run: Run, ids: list[int], time_ns: float) -> Json:
-    """Counters are per thread, and scaled to the part of the cluster's time that is compared."""
-    if not (clusters := clusters_of(run, ids)):
-        return {}
-
-    def count(name: str) -> float | None:
-        totals = [own["counters"].get(name, {}).get("total") for own in clusters]
-        return None if None in totals else sum(totals) * time_ns / sum(own["time_ns"] for own in clusters)
-
-    instructions, cycles = count("instructions"), count("cycles")
+def _change(runs: list[Run], part: TimedPart) -> PartChange:
+    sides = list(map(_rates, runs, part.clusters or [[], []], part.time_ns.tolist(), strict=True))
     return {
-        "instructions": instructions,
-        "ipc": ratio(instructions, cycles),
-        "frequency": ratio(cycles, time_ns),
-        "load_balance": clusters[0]["imbalance"]["load_balance"] if len(clusters) == 1 else None,
+        **part.describe(),
+        "change_ns": round(part.time_ns[1] - part.time_ns[0]),
+        "calls": [*part.calls] if part.calls else [None, None],
+        "instructions": [side.instructions for side in sides],
+        "ipc": [side.ipc for side in sides],
+        "load_balance": [side.load_balance for side in sides],
+        "cause": _cause(part, *sides),
     }
 
 
-def _cause(part: Part, sides: list[Json]) -> str | None:
+def _rates(run: Run, ids: list[int], time_ns: float) -> _Rates:
+    if not (clusters := clusters_of(run, ids)):
+        return _Rates()
+
+    def count(name: str) -> float | None:
+        totals = [total for cluster in clusters if (total := counter_total(cluster, name)) is not None]
+        whole_ns = sum(cluster["time_ns"] for cluster in clusters)
+        return sum(totals) * time_ns / whole_ns if len(totals) == len(clusters) else None
+
+    instructions, cycles = count("instructions"), count("cycles")
+    balance = clusters[0]["imbalance"]["load_balance"] if len(clusters) == 1 else None
+    return _Rates(instructions, ratio(instructions, cycles), ratio(cycles, time_ns), balance)
+
+
+def _cause(part: TimedPart, first: _Rates, second: _Rates) -> str | None:
     """The quantity that accounts for most of a part's change."""
     before, after = part.time_ns.tolist()
     if part.kind == "other":
@@ -107,13 +118,17 @@ def _cause(part: Part, sides: list[Json]) -> str | None:
         return f"only in the {'first' if before else 'second'} run"
     if abs(growth := math.log(after / before)) < _NOTABLE:
         return None
+    # Each candidate is a name, its ratio between the runs, and the power of that ratio in the part's time.
     if part.calls and (calls := ratio(part.calls[1], part.calls[0])):
         candidates = [("calls", calls, 1), ("time per call", after / before / calls, 1)]
     else:
-        powers = ("instructions", 1), ("IPC", -1), ("frequency", -1)
-        ratios = [(name, ratio(*(own.get(name.lower()) for own in sides[::-1])), power) for name, power in powers]
+        ratios = [
+            ("instructions", ratio(second.instructions, first.instructions), 1),
+            ("IPC", ratio(second.ipc, first.ipc), -1),
+            ("frequency", ratio(second.frequency, first.frequency), -1),
+        ]
         candidates = [(name, value, power) for name, value, power in ratios if value]
     if not candidates:
         return None
-    name, value, _ = max(candidates, key=lambda own: own[2] * math.log(own[1]) * growth)
+    name, value, _ = max(candidates, key=lambda candidate: candidate[2] * math.log(candidate[1]) * growth)
     return f"{name} {value - 1:+.0%}"

@@ -52,11 +52,11 @@ def forecast(sizes: np.ndarray, factors: dict[str, np.ndarray], targets: np.ndar
         bounded = not name.endswith("scalability") and cost.min() > 1 - 1e-9  # an efficiency is at most 1
         if bounded and name.endswith(_COMMUNICATION):
             added, models[name] = _fit(shapes, (cost - 1) * measured, measured * cost, 0, False, random)
-            own = 1 + np.maximum(added, 0) / drawn
+            costs = 1 + np.maximum(added, 0) / drawn
         else:
-            own, models[name] = _fit(shapes, cost, cost, 1 if bounded else cost.min(), name in _HARDWARE, random)
-            own = np.maximum(own, 1 if bounded else cost.min() / 2)
-        bands[name], measured, drawn = _band(1 / own), measured * cost, drawn * own
+            costs, models[name] = _fit(shapes, cost, cost, 1 if bounded else cost.min(), name in _HARDWARE, random)
+            costs = np.maximum(costs, 1 if bounded else cost.min() / 2)
+        bands[name], measured, drawn = _band(1 / costs), measured * cost, drawn * costs
     value = np.prod([band.value for band in bands.values()], axis=0)
     overhead = (1 - value * measured[sizes == sizes.min()].mean()).clip(0)
     spread = (_SURPRISE + _SURPRISE_OF_OVERHEAD * overhead) * np.log2(reach(sizes, targets))

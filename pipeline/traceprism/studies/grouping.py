@@ -11,8 +11,10 @@ lazy from sklearn.cluster import KMeans
 lazy from sklearn.metrics import silhouette_score
 
 from traceprism.model.operations import IO_KINDS, MPI_KINDS, CallKind
+from traceprism.model.results.clustering import counter_total
+from traceprism.model.results.efficiency import all_factors
+from traceprism.model.results.studies import Group, Grouping
 from traceprism.studies.runs import Run, ratio
-from traceprism.summary import Json
 
 _VARIANCE_KEPT, _REDUNDANT = 0.9, 0.95
 _MIN_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's bound for a reasonable structure
@@ -20,6 +22,7 @@ _MIN_DISTANCE = 0.1  # between the means of two groups
 _MAX_GROUPS, _TRAITS = 12, 3
 _RARE = 0.1  # events per thousand instructions, below which a change of rate matters little
 _ABSURD_RATE, _ABSURD_READINGS = 1e6, 0.001  # beyond either, a counter was misread
+_FACTORS = "ipc", "load_balance", "communication_efficiency", "serialization_efficiency", "transfer_efficiency"
 _CALL_SHARES = {
     "point_to_point_share": (CallKind.MPI_P2P,),
     "collective_share": (CallKind.MPI_COLLECTIVE,),
@@ -28,7 +31,7 @@ _CALL_SHARES = {
 }
 
 
-def group_runs(runs: list[Run]) -> Json:
+def group_runs(runs: list[Run]) -> Grouping:
     rows = [_features(run) for run in runs]
     names = [name for name in rows[0] if all(row.get(name) is not None for row in rows)]
     values = np.array([[row[name] for name in names] for row in rows], float)
@@ -36,7 +39,9 @@ def group_runs(runs: list[Run]) -> Json:
     table -= table.mean(axis=0)
     selected, points, explained = select_by_pca(table)
     labels, scores = best_partition(table[:, selected])
-    members = sorted((np.flatnonzero(labels == own) for own in np.unique(labels)), key=lambda own: (-len(own), own[0]))
+    members = sorted(
+        (np.flatnonzero(labels == label) for label in np.unique(labels)), key=lambda rows: (-len(rows), rows[0])
+    )
     return {
         "features": names,
         "selected": [names[at] for at in selected],
@@ -45,7 +50,7 @@ def group_runs(runs: list[Run]) -> Json:
         "explained_variance": explained.tolist(),
         "points": points.tolist(),
         "values": dict(zip(names, values.T.tolist(), strict=True)),
-        "groups": [{"id": id_} | _describe(own, table, values, names) for id_, own in enumerate(members, 1)],
+        "groups": [_describe(id_, rows, table, values, names) for id_, rows in enumerate(members, 1)],
     }
 
 
@@ -91,17 +96,17 @@ def best_partition(points: np.ndarray) -> tuple[np.ndarray, dict[int, float]]:
 def _features(run: Run) -> dict[str, float | None]:
     """Of the whole run. Counters are per thousand instructions, in the clusters that have read both."""
     efficiency, clustering = run.summary["efficiency"], run.summary["clustering"]
-    features = {name: efficiency[name] for name in ("ipc", "load_balance", "communication_efficiency")}
-    features |= {name: efficiency.get(name) for name in ("serialization_efficiency", "transfer_efficiency")}
+    features = {name: all_factors(efficiency)[name] for name in _FACTORS}
     for name, kinds in _CALL_SHARES.items():
         time = sum(row["total_ns"] for row in run.summary["profile"] if CallKind[row["kind"].upper()] in kinds)
         features[name] = time / (run.threads * efficiency["runtime_ns"])
-    totals = [{name: own["total"] for name, own in cluster["counters"].items()} for cluster in clustering["clusters"]]
     for name in sorted(set(run.summary["trace"]["counters"]) - {"instructions", "cycles"}):
-        both = [own for own in totals if own.get(name) is not None and own.get("instructions")]
-        events, instructions = (sum(own[key] for own in both) for key in (name, "instructions"))
-        rate = ratio(1000 * events, instructions)
-        absurd = clustering["readings"].get(name, {}).get("absurd", 0)
+        totals = [
+            (counter_total(cluster, name), counter_total(cluster, "instructions")) for cluster in clustering["clusters"]
+        ]
+        both = [(events, instructions) for events, instructions in totals if events is not None and instructions]
+        rate = ratio(1000 * sum(events for events, _ in both), sum(instructions for _, instructions in both))
+        absurd = clustering["readings"][name]["absurd"] if name in clustering["readings"] else 0
         misread = (rate or 0) > _ABSURD_RATE or absurd > _ABSURD_READINGS * clustering["bursts"]["total"]
         features[f"{name}_per_1000_instructions"] = None if misread else rate
     return features
@@ -111,12 +116,13 @@ def _scaled(name: str, values: np.ndarray) -> np.ndarray:
     return np.log(values + _RARE) if name == "ipc" or name.endswith("_instructions") else values
 
 
-def _describe(members: np.ndarray, table: np.ndarray, values: np.ndarray, names: list[str]) -> Json:
-    own, others = table[members], np.setdiff1d(np.arange(len(table)), members)
-    gaps = np.abs(own.mean(axis=0) - table[others].mean(axis=0)) if len(others) else np.zeros(len(names))
+def _describe(id_: int, members: np.ndarray, table: np.ndarray, values: np.ndarray, names: list[str]) -> Group:
+    points, others = table[members], np.setdiff1d(np.arange(len(table)), members)
+    gaps = np.abs(points.mean(axis=0) - table[others].mean(axis=0)) if len(others) else np.zeros(len(names))
     return {
+        "id": id_,
         "runs": members.tolist(),
-        "typical": int(members[np.linalg.norm(own - own.mean(axis=0), axis=1).round(12).argmin()]),
+        "typical": int(members[np.linalg.norm(points - points.mean(axis=0), axis=1).round(12).argmin()]),
         "traits": [
             {
                 "feature": names[at],

@@ -15,9 +15,11 @@ import numpy as np
 lazy from scipy.optimize import linear_sum_assignment
 
 from traceprism.model.contexts import Site
+from traceprism.model.results.clustering import Cluster, counter_total
+from traceprism.model.results.sites import CallSite
+from traceprism.model.results.structure import Region
 from traceprism.studies.runs import Run, ratio
 from traceprism.studies.within import calls_per_iteration
-from traceprism.summary import Json
 
 Place = tuple[tuple[str | None, str | None], ...]  # the call and location of each site: two around a burst, or one
 Track = list[list[int]]  # per run, the ids that it has there
@@ -29,15 +31,17 @@ _LEVELS: tuple[Callable[[Place], Hashable], ...] = (
     lambda place: place[-1],
     lambda place: place,
 )
-_MOVED_WEIGHTS = 6, 8, 1, 1, 1
+_MOVED_WEIGHTS = 6, 8, 1, 1, 1  # of those levels, once an edit has moved the lines
 _SITE_WEIGHT, _MAX_COST = 3.0, 2.5  # the cost of wholly different sites; a trait that differs by e costs about 1
-_MAX_TRAIT = 2.0
-_SAME_PLACE = 0.75
+_MAX_TRAIT = 2.0  # the most that one trait can cost, so that it cannot outweigh the sites
+_SAME_PLACE = 0.75  # the likeness from which two items are at the same place in the code
 _LOOPS = 32  # of a run, by falling time
 
 
 @dataclass(frozen=True)
 class Item:
+    """A cluster or a loop of one run, by what it is matched on."""
+
     id: int
     places: list[tuple[Place, float]]  # with their weights
     traits: tuple[float | None, ...]  # positive; the first is the item's share of its run
@@ -55,12 +59,16 @@ class Item:
 def match_clusters(runs: list[Run]) -> list[Track]:
     """A cluster that another run splits in two is matched with both parts."""
     counted = all(run.summary["efficiency"]["useful_instructions"] for run in runs)
-    items = [[_cluster_item(run, own, counted) for own in run.summary["clustering"]["clusters"]] for run in runs]
+    items = [
+        [_cluster_item(run, cluster, counted) for cluster in run.summary["clustering"]["clusters"]] for run in runs
+    ]
     return _tracks(items, weights=(0.7, 1.0, 0.5), splits=True)
 
 
 def match_loops(runs: list[Run]) -> list[Track]:
-    def longest(run: Run) -> list[Json]:
+    """Loops match by the calls in an iteration, their share of the time, their iterations and their depth."""
+
+    def longest(run: Run) -> list[Region]:
         return sorted(run.summary["regions"], key=lambda region: -region["efficiency"]["runtime_ns"])[:_LOOPS]
 
     bodies = [[(region, calls_per_iteration(run, region)) for region in longest(run)] for run in runs]
@@ -68,30 +76,36 @@ def match_loops(runs: list[Run]) -> list[Track]:
     names = [{site.name for _, calls in loops for site, _ in calls} for loops in bodies]
     shared = set.intersection(*filter(None, names)) if any(names) else set()
     items = [
-        [_loop_item(run, region, [own for own in calls if own[0].name in shared] or calls) for region, calls in loops]
+        [
+            _loop_item(run, region, [call for call in calls if call[0].name in shared] or calls)
+            for region, calls in loops
+        ]
         for run, loops in zip(runs, bodies, strict=True)
     ]
     return _tracks(items, weights=(0.5, 0.15, 0.3, 0.5), splits=False)
 
 
-def _cluster_item(run: Run, cluster: Json, counted: bool) -> Item:
-    def site(end: Json | None) -> tuple[str | None, str | None]:
+def _cluster_item(run: Run, cluster: Cluster, counted: bool) -> Item:
+    def site(end: CallSite | None) -> tuple[str | None, str | None]:
         return (end["call"], end["location"]) if end else (None, None)
 
-    places = [((site(own["from"]), site(own["to"])), own["share"]) for own in cluster["locations"] if own["share"]]
-    instructions = cluster["counters"].get("instructions", {}).get("total") if counted else None
+    places = [
+        ((site(place["from"]), site(place["to"])), place["share"]) for place in cluster["locations"] if place["share"]
+    ]
+    instructions = counter_total(cluster, "instructions") if counted else None
     share = ratio(instructions, run.summary["efficiency"]["useful_instructions"]) or cluster["useful_time_share"]
     bursts = cluster["bursts"] / run.summary["clustering"]["bursts"]["total"]
     return Item(cluster["id"], [*places], (share, cluster["ipc"], bursts))
 
 
-def _loop_item(run: Run, region: Json, calls: list[tuple[Site, float]]) -> Item:
+def _loop_item(run: Run, region: Region, calls: list[tuple[Site, float]]) -> Item:
     share = region["efficiency"]["runtime_ns"] / run.summary["efficiency"]["runtime_ns"]
     traits = share, region["iterations"], sum(count for _, count in calls), np.e if region["parent"] else 1
     return Item(region["id"], [(((site.name, site.location),), 1.0) for site, _ in calls], traits)
 
 
 def _file(location: str | None) -> str:
+    """A location without its line numbers, which an edit moves."""
     return re.sub(r"\d+", "", location or "")
 
 
@@ -102,7 +116,7 @@ def _files(items: list[Item]) -> set[str]:
 def _gone(items: list[Item], others: list[Item]) -> list[bool]:
     """Whether most of each item lies at sites that the other run has nowhere."""
     known = {site for item in others for place, _ in item.places for site in place}
-    return [sum(-weight if known.issuperset(place) else weight for place, weight in own.places) > 0 for own in items]
+    return [sum(-weight if known.issuperset(place) else weight for place, weight in item.places) > 0 for item in items]
 
 
 def _likeness(a: Item, b: Item, levels: int, moved: bool) -> float:
@@ -114,7 +128,7 @@ def _likeness(a: Item, b: Item, levels: int, moved: bool) -> float:
         return 0.7  # no evidence either way
     pairs = zip(a.histograms[:levels], b.histograms, strict=False)
     common = [
-        sum(min(own[key], other[key]) for key in sorted(own.keys() & other.keys(), key=str)) for own, other in pairs
+        sum(min(one[key], other[key]) for key in sorted(one.keys() & other.keys(), key=str)) for one, other in pairs
     ]
     return fmean(common, _MOVED_WEIGHTS[:levels] if moved else None)
 
@@ -129,13 +143,14 @@ def _tracks(runs: list[list[Item]], weights: tuple[float, ...], splits: bool) ->
             track = latest[old][0]
             if (first := owners.setdefault(new, track)) is not track:
                 _absorb(first, track)
-                latest = [(first if own is track else own, item) for own, item in latest]
-                owners = {at: first if own is track else own for at, own in owners.items()}
+                latest = [(first if other is track else other, item) for other, item in latest]
+                owners = {at: first if other is track else other for at, other in owners.items()}
         for new, item in enumerate(items):
             if new not in owners:
                 tracks.append(owners.setdefault(new, [[] for _ in runs]))
             owners[new][number].append(item.id)
-        latest = [own for own in latest if not own[0][number]] + [(owners[at], item) for at, item in enumerate(items)]
+        latest = [(track, item) for track, item in latest if not track[number]]
+        latest += [(owners[at], item) for at, item in enumerate(items)]
     return [[sorted(ids) for ids in track] for track in tracks if any(track)]
 
 
@@ -146,6 +161,7 @@ def _absorb(track: Track, other: Track) -> None:
 
 
 def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits: bool) -> list[tuple[int, int]]:
+    """The positions of the items that match, at the least total cost. With `splits`, one may match several."""
     if not (old and new):
         return []
     moved = np.outer(_gone(old, new), _gone(new, old))

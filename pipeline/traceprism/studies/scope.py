@@ -1,14 +1,16 @@
 """What to compare: whole runs or iterations of their main loop, and for a fixed problem or a growing one."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from traceprism.model.results.structure import Region
+from traceprism.model.results.studies import Overview, ScalingKind
 from traceprism.studies.matching import Track, match_loops
 from traceprism.studies.parts import lacks_detail
 from traceprism.studies.runs import Run, work_of
 from traceprism.studies.within import calls_per_iteration
-from traceprism.summary import Json
 from traceprism.support.errors import InputError
 
 SCOPES, KINDS = ("auto", "run", "loop"), ("auto", "strong", "weak")
@@ -44,34 +46,36 @@ def choose_scope(runs: list[Run], scope: str, kind: str = "auto") -> tuple[list[
     return runs, [f"{differ}, but the work does not follow them, so whole runs are compared; see --scope loop."]
 
 
-def overview(runs: list[Run], notes: list[str]) -> Json:
+def overview(runs: list[Run], notes: list[str]) -> Overview:
     """The fields that both kinds of study have."""
     partial = [f"{run.label} is partial: {run.salvaged}" for run in runs if run.salvaged]
     bare = [f"{run.label} has no tables, so its loop's time is not split up." for run in runs if lacks_detail(run)]
     return {"scope": "loop" if runs[0].loop else "run", "partial": bool(partial), "notes": partial + notes + bare}
 
 
-def region_of(run: Run, ids: list[int]) -> Json | None:
+def region_of(run: Run, ids: list[int]) -> Region | None:
     return next((region for region in run.summary["regions"] if region["id"] in ids), None)
 
 
-def _main_loops(runs: list[Run]) -> list[Json | None]:
+def _main_loops(runs: list[Run]) -> list[Region | None]:
     """Per run, its part in the matched loop that is a main loop most often, and takes most time."""
 
-    def members(track: Track) -> list[Json | None]:
+    def members(track: Track) -> list[Region | None]:
         regions = [region_of(run, ids) for run, ids in zip(runs, track, strict=True)]
-        return [own if own and _is_main(run, own) else None for run, own in zip(runs, regions, strict=True)]
+        return [loop if loop and _is_main(run, loop) else None for run, loop in zip(runs, regions, strict=True)]
 
-    def weight(regions: list[Json | None]) -> tuple[int, float]:
-        shares = [own["efficiency"]["runtime_ns"] / run.time_ns for run, own in zip(runs, regions, strict=True) if own]
+    def weight(regions: list[Region | None]) -> tuple[int, float]:
+        shares = [
+            loop["efficiency"]["runtime_ns"] / run.time_ns for run, loop in zip(runs, regions, strict=True) if loop
+        ]
         return len(shares), sum(shares)
 
     return max(map(members, match_loops(runs)), key=weight, default=[None for _ in runs])
 
 
-def _is_main(run: Run, region: Json) -> bool:
-    longest, own = (run.main_loop or region)["efficiency"], region["efficiency"]
-    return own["useful_total_ns"] > 0 and own["runtime_ns"] >= _MAIN_SHARE * longest["runtime_ns"]
+def _is_main(run: Run, region: Region) -> bool:
+    longest, usage = (run.main_loop or region)["efficiency"], region["efficiency"]
+    return usage["useful_total_ns"] > 0 and usage["runtime_ns"] >= _MAIN_SHARE * longest["runtime_ns"]
 
 
 def _misfit(runs: list[Run], kind: str) -> float:
@@ -82,21 +86,27 @@ def _misfit(runs: list[Run], kind: str) -> float:
 
 def _same_body(runs: list[Run]) -> bool:
     """False if one run's iteration makes twice the calls of another's: it is then two of that run's iterations."""
-    calls = [{(site.name, site.location): n for site, n in calls_per_iteration(run, run.loop or {})} for run in runs]
+    calls = [
+        {(site.name, site.location): n for site, n in calls_per_iteration(run, run.loop)} for run in runs if run.loop
+    ]
     common = sorted(set.intersection(*map(set, calls)), key=str)
-    return not common or min(np.ptp(np.log([own[site] for own in calls])) for site in common) < np.log(1.5)
+    return not common or min(np.ptp(np.log([counts[site] for counts in calls])) for site in common) < np.log(1.5)
 
 
-def choose_kind(runs: list[Run], kind: str) -> tuple[str, str, list[str]]:
+def choose_kind(runs: list[Run], kind: str) -> tuple[ScalingKind, str, list[str]]:
     """`strong` or `weak`, the evidence, and notes if it is in doubt. The runs must have at least two sizes."""
     work, unit = work_of(runs)
     threads = np.log([run.threads for run in runs])
     first, second = np.nonzero(threads[:, None] < threads)
     power = float(np.median((np.log(work)[second] - np.log(work)[first]) / (threads[second] - threads[first])))
-    seen = "weak" if power >= _WEAK_FROM else "strong"
+    seen: ScalingKind = "weak" if power >= _WEAK_FROM else "strong"
     evidence = f"Each doubling of the threads multiplies the {unit} by {2**power:.2f}."
     if kind != "auto":
-        return kind, f"Stated. {evidence}", [f"The runs look like {seen} scaling. {evidence}"] * (kind != seen)
+        return (
+            cast(ScalingKind, kind),
+            f"Stated. {evidence}",
+            [f"The runs look like {seen} scaling. {evidence}"] * (kind != seen),
+        )
     if power < _CLEARLY_STRONG or (abs(power - 1) < _CLEARLY_WEAK and seen == "weak" and unit != "useful time"):
         return seen, evidence, []
     doubt = (

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
+from traceprism.model.results.studies import Axis, Fit, Limit, Loss, Prediction, Scalability, ScaledRun, Scaling
 from traceprism.studies.anomalies import Anomaly, find_anomalies, typical_of
 from traceprism.studies.names import factor_name
 from traceprism.studies.parts import split_time
@@ -12,7 +14,6 @@ from traceprism.studies.prediction import Predictor
 from traceprism.studies.runs import Run, work_of
 from traceprism.studies.scope import choose_kind, choose_scope, overview
 from traceprism.studies.speedup import finest_factors, scalability, worst_factor
-from traceprism.summary import Json
 from traceprism.support.errors import InputError
 
 
@@ -20,7 +21,7 @@ from traceprism.support.errors import InputError
 class Series:
     runs: list[Run]  # by size
     weak: bool
-    axis: str  # what a size counts: ranks or threads
+    axis: Axis  # what a size counts: ranks or threads
     fitted: list[int]
 
     def size(self, at: int) -> int:
@@ -33,30 +34,37 @@ class Series:
 
     def ratios(self, at: int, other: int) -> dict[str, float]:
         factors = finest_factors([self.runs[at], self.runs[other]], self.runs[other], weak=self.weak)
-        return {name: own / theirs for name, (own, theirs) in factors.items()}
+        return {name: value / others for name, (value, others) in factors.items()}
 
 
-def scale_runs(runs: list[Run], targets: Sequence[int], kind: str, scope: str) -> Json:
+def scale_runs(runs: list[Run], targets: Sequence[int], kind: str, scope: str) -> Scaling:
     runs = sorted(runs, key=lambda run: (run.threads, run.ranks, run.label))
     _require_sizes(runs, "all have")
     runs, notes = choose_scope(runs, scope, kind)
     whole = [at for at, run in enumerate(runs) if run.loop or not run.salvaged]  # a partial run's time means nothing
     _require_sizes([runs[at] for at in whole], "that are not partial have")
-    kind, evidence, doubts = choose_kind([runs[at] for at in whole], kind)
-    anomalies = _anomalies(runs, whole, kind == "weak")
-    axis = "ranks" if len({run.threads / run.ranks for run in runs}) == 1 else "threads"
-    series = Series(runs, kind == "weak", axis, [at for at in whole if at not in anomalies])
+    found_kind, evidence, doubts = choose_kind([runs[at] for at in whole], kind)
+    anomalies = _anomalies(runs, whole, found_kind == "weak")
+    axis: Axis = "ranks" if len({run.threads / run.ranks for run in runs}) == 1 else "threads"
+    series = Series(runs, found_kind == "weak", axis, [at for at in whole if at not in anomalies])
     if len({run.ranks for run in runs}) > 1 and axis == "threads":
         notes.append("The runs differ in threads per rank, so a size counts all threads of a run.")
     reference, largest = series.typical(0), series.typical(-1)
     rows = [_row(series, at, reference, at in whole, anomalies.get(at)) for at in range(len(runs))]
     losses = _losses(series, reference, largest, whole)
-    return (
-        {"kind": kind, "kind_evidence": evidence, "axis": axis, "reference": reference}
-        | overview(runs, notes + doubts)
-        | {"runs": rows, "limit": _limit(series, rows, reference, largest), "losses": losses}
-        | _forecast(series, reference, targets)
-    )
+    predictions, fit = _forecast(series, reference, targets)
+    return {
+        "kind": found_kind,
+        "kind_evidence": evidence,
+        "axis": axis,
+        "reference": reference,
+        **overview(runs, notes + doubts),
+        "runs": rows,
+        "limit": _limit(series, rows, reference, largest),
+        "losses": losses,
+        "predictions": predictions,
+        "fit": fit,
+    }
 
 
 def _require_sizes(runs: list[Run], which: str) -> None:
@@ -71,8 +79,8 @@ def _anomalies(runs: list[Run], whole: list[int], weak: bool) -> dict[int, Anoma
     problem = threads if weak else 1
     instructions = None if unit == "useful time" else np.array(work) / problem
     found = find_anomalies(threads, threads * times / problem, instructions)
-    found = {whole[at]: own._replace(peer=whole[own.peer]) for at, own in found.items()}
-    return {at: own for at, own in found.items() if not _other_layout(runs[at], runs[own.peer])}
+    found = {whole[at]: anomaly._replace(peer=whole[anomaly.peer]) for at, anomaly in found.items()}
+    return {at: anomaly for at, anomaly in found.items() if not _other_layout(runs[at], runs[anomaly.peer])}
 
 
 def _other_layout(run: Run, peer: Run) -> bool:
@@ -80,21 +88,21 @@ def _other_layout(run: Run, peer: Run) -> bool:
     return run.threads == peer.threads and run.ranks != peer.ranks
 
 
-def _row(series: Series, at: int, reference: int, whole: bool, anomaly: Anomaly | None) -> Json:
+def _row(series: Series, at: int, reference: int, whole: bool, anomaly: Anomaly | None) -> ScaledRun:
     run, text = series.runs[at], None
     relative = scalability(run, series.runs[reference], weak=series.weak)
     if not whole:
-        relative = dict.fromkeys(relative) | {"ideal_speedup": relative["ideal_speedup"]}
+        relative = cast(Scalability, dict.fromkeys(relative) | {"ideal_speedup": relative["ideal_speedup"]})
     elif anomaly:
         peers = "its repeats" if series.size(anomaly.peer) == series.size(at) else "the sizes on either side"
         amount = f"{abs(anomaly.excess):.0%} {'more' if anomaly.excess > 0 else 'less'} {anomaly.what}"
         worst = worst_factor(series.ratios(*((at, anomaly.peer) if anomaly.excess > 0 else (anomaly.peer, at))))
         cause = f", mostly through {factor_name(worst[0])}" if worst and anomaly.what == "time" else ""
         text = f"{amount} than {peers} suggest{cause}."
-    return run.describe() | {"size": series.size(at)} | relative | {"anomaly": text, "fitted": at in series.fitted}
+    return {**run.describe(), "size": series.size(at), **relative, "anomaly": text, "fitted": at in series.fitted}
 
 
-def _limit(series: Series, rows: list[Json], reference: int, largest: int) -> Json | None:
+def _limit(series: Series, rows: list[ScaledRun], reference: int, largest: int) -> Limit | None:
     ratios, row = series.ratios(largest, reference), rows[largest]
     if not (worst := worst_factor(ratios)):
         return None
@@ -107,11 +115,11 @@ def _limit(series: Series, rows: list[Json], reference: int, largest: int) -> Js
     return {"run": largest, "factor": factor, "ratio": ratios[factor], "share": share, "text": text}
 
 
-def _forecast(series: Series, reference: int, targets: Sequence[int]) -> Json:
+def _forecast(series: Series, reference: int, targets: Sequence[int]) -> tuple[list[Prediction], Fit]:
     runs, base = [series.runs[at] for at in series.fitted], series.runs[reference]
-    factors = {name: np.array(own) for name, own in finest_factors(runs, base, weak=series.weak).items()}
+    factors = {name: np.array(values) for name, values in finest_factors(runs, base, weak=series.weak).items()}
     predictor = Predictor(np.array([series.size(at) for at in series.fitted]), factors, series.fitted.index(reference))
-    predictions = []
+    predictions: list[Prediction] = []
     for row in predictor.predictions(targets):
         threads = round(row["size"] * base.threads / series.size(reference))
         if series.axis == "ranks":
@@ -119,18 +127,18 @@ def _forecast(series: Series, reference: int, targets: Sequence[int]) -> Json:
         else:  # as many as in every run, or as many threads in each as in the largest
             ranks = base.ranks if runs[-1].ranks == base.ranks else -(-threads * runs[-1].ranks // runs[-1].threads)
         time = base.time_ns / row["speedup"] * (threads / base.threads if series.weak else 1)
-        predictions.append({"ranks": ranks, "threads": threads, "time_ns": round(time)} | row)
-    return {"predictions": predictions, "fit": predictor.curves(targets)}
+        predictions.append({"ranks": ranks, "threads": threads, "time_ns": round(time), **row})
+    return predictions, predictor.curves(targets)
 
 
-def _losses(series: Series, reference: int, largest: int, whole: list[int]) -> list[Json]:
+def _losses(series: Series, reference: int, largest: int, whole: list[int]) -> list[Loss]:
     """A part's loss is the time that it takes beyond perfect scaling, as a share of the run's time."""
     threads, times = np.array([(run.threads, run.time_ns) for run in series.runs]).T
     perfect = np.ones(len(threads)) if series.weak else threads[reference] / threads
     weights = np.zeros(len(threads))
     weights[[largest, reference]] = 1, -perfect[largest]
-    rows = []
+    rows: list[Loss] = []
     for part in split_time(series.runs, weights):
         loss = ((part.time_ns - perfect * part.time_ns[reference]) / times).tolist()
-        rows.append(part.describe() | {"loss": [own if at in whole else None for at, own in enumerate(loss)]})
-    return sorted(rows, key=lambda row: -row["loss"][largest])
+        rows.append({**part.describe(), "loss": [share if at in whole else None for at, share in enumerate(loss)]})
+    return sorted(rows, key=lambda row: -(row["loss"][largest] or 0))

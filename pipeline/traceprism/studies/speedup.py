@@ -5,12 +5,14 @@ With P threads, run time T and r = P/P0 under weak scaling (else 1), the speedup
 """
 
 import math
+from typing import cast
 
+from traceprism.model.results.efficiency import Factors, all_factors
+from traceprism.model.results.studies import Scalability
 from traceprism.studies.names import FACTORS
 from traceprism.studies.runs import Run, ratio
-from traceprism.summary import Json
 
-_NO_LOSS = 0.02
+NO_LOSS = 0.02  # a smaller fall is within the noise between two runs
 _HYBRID = ("mpi_load_balance", "mpi_communication_efficiency", "openmp_parallel_efficiency")
 _SPLITS = (  # a factor and those whose product it is, in the order in which they are tried
     ("parallel_efficiency", _HYBRID),
@@ -21,10 +23,8 @@ _SPLITS = (  # a factor and those whose product it is, in the order in which the
     ("computation_scalability", ("instruction_scalability", "ipc_scalability", "frequency_scalability")),
 )
 
-Factors = dict[str, float | None]
 
-
-def scalability(run: Run, reference: Run, *, weak: bool = False) -> Factors:
+def scalability(run: Run, reference: Run, *, weak: bool = False) -> Scalability:
     """The fields that a run has only beside a reference."""
     growth = run.threads / reference.threads if weak else 1
     computation = growth * reference.useful_ns / run.useful_ns
@@ -32,7 +32,7 @@ def scalability(run: Run, reference: Run, *, weak: bool = False) -> Factors:
     return {
         "speedup": growth * reference.time_ns / run.time_ns,
         "ideal_speedup": run.threads / reference.threads,
-        "global_efficiency": run.efficiency["parallel_efficiency"] * computation,
+        "global_efficiency": (run.efficiency["parallel_efficiency"] or 0) * computation,
         "computation_scalability": computation,
         "instruction_scalability": instructions and growth * instructions,
         "ipc_scalability": ratio(run.efficiency["ipc"], reference.efficiency["ipc"]),
@@ -42,27 +42,29 @@ def scalability(run: Run, reference: Run, *, weak: bool = False) -> Factors:
 
 def finest_factors(runs: list[Run], reference: Run, *, weak: bool = False) -> dict[str, list[float]]:
     """The most detailed factors that all runs have, per run. Their product is the global efficiency."""
-    hybrid = any(run.efficiency.get("hybrid") for run in runs)
-    rows: list[Json] = [
-        run.efficiency | (_hybrid(run) if hybrid else {}) | scalability(run, reference, weak=weak) for run in runs
-    ]
+    hybrid = any(run.efficiency["hybrid"] for run in runs)
+    rows = []
+    for run in runs:
+        relative = cast(Factors, scalability(run, reference, weak=weak))
+        factors = all_factors(run.efficiency) | (_as_hybrid(run) if hybrid else {}) | relative
+        rows.append({name: value or 0.0 for name, value in factors.items()})
     names = ["parallel_efficiency", "computation_scalability"]
     for whole, parts in _SPLITS:
         if whole in names and all(
-            math.isclose(math.prod(row.get(part) or 0 for part in parts), row[whole], rel_tol=1e-9) for row in rows
+            math.isclose(math.prod(row.get(part, 0) for part in parts), row[whole], rel_tol=1e-9) for row in rows
         ):
             at = names.index(whole)
             names[at : at + 1] = parts
     return {name: [row[name] for row in rows] for name in names}
 
 
-def _hybrid(run: Run) -> Factors:
-    """With one thread a rank, all of a run's loss is MPI's."""
-    if run.efficiency.get("hybrid") or run.threads > run.ranks:
-        return run.efficiency.get("hybrid") or {}
+def _as_hybrid(run: Run) -> Factors:
+    """The hybrid factors of a run with one thread a rank: all of its loss is MPI's. Nothing for any other run."""
+    if run.efficiency["hybrid"] or run.threads > run.ranks:
+        return {}
     layers = (name.partition("_") for name in FACTORS)
     return {
-        f"{layer}_{name}": 1.0 if layer == "openmp" else run.efficiency.get(name)
+        f"{layer}_{name}": 1.0 if layer == "openmp" else all_factors(run.efficiency)[name]
         for layer, _, name in layers
         if layer in ("mpi", "openmp")
     }
@@ -72,4 +74,4 @@ def worst_factor(ratios: dict[str, float]) -> tuple[str, float] | None:
     """The factor that has fallen most, and its share of all the falls, as logarithms. None unless one fell by 2%."""
     falls = {name: max(-math.log(value), 0) for name, value in ratios.items()}
     worst = max(falls, key=lambda name: falls[name])
-    return (worst, falls[worst] / sum(falls.values())) if ratios[worst] < 1 - _NO_LOSS else None
+    return (worst, falls[worst] / sum(falls.values())) if ratios[worst] < 1 - NO_LOSS else None

@@ -7,13 +7,13 @@ import numpy as np
 
 from traceprism.clustering.labels import NOISE, label_table
 from traceprism.model.contexts import Site
+from traceprism.model.results.structure import Region
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree
 from traceprism.spans.activity import Activity
 from traceprism.store.tables import Table
 from traceprism.structure.iterations import read_iterations
 from traceprism.studies.runs import Run
-from traceprism.summary import Json
 from traceprism.support.arrays import factorize
 
 _TASK_ROWS = 1 << 20
@@ -22,7 +22,7 @@ _SAMPLED_ITERATIONS = 3
 Totals = tuple[Counter[int], Counter[int]]  # by key: time, and intervals begun
 
 
-def calls_per_iteration(run: Run, region: Json) -> list[tuple[Site, float]]:
+def calls_per_iteration(run: Run, region: Region) -> list[tuple[Site, float]]:
     """What the first thread calls in a few iterations in the middle of a loop; nothing without the tables."""
     if not (run.activity and run.iterations):
         return []
@@ -34,7 +34,7 @@ def calls_per_iteration(run: Run, region: Json) -> list[tuple[Site, float]]:
     return [(run.activity.sites[site], count / len(starts)) for site, count in sorted(calls.items()) if count]
 
 
-def loop_totals(run: Run, activity: Activity, region: Json) -> tuple[Totals, Counter[int]]:
+def loop_totals(run: Run, activity: Activity, region: Region) -> tuple[Totals, Counter[int]]:
     """Over all iterations and threads: the time and calls of each call site, and the time of each cluster."""
     assert run.clusters
     starts, ends = _iterations(run, region)
@@ -48,7 +48,7 @@ def loop_totals(run: Run, activity: Activity, region: Json) -> tuple[Totals, Cou
     return calls, Counter({label - NOISE: time for label, time in labels.items() if label > NOISE})
 
 
-def _iterations(run: Run, region: Json) -> tuple[np.ndarray, np.ndarray]:
+def _iterations(run: Run, region: Region) -> tuple[np.ndarray, np.ndarray]:
     assert run.iterations
     rows = read_iterations(run.iterations, ["begin_ns", "end_ns"], region=region["id"])
     return rows["begin_ns"], rows["end_ns"]
@@ -75,5 +75,5 @@ def _totals(table: Table, *, by: str, stretches: tuple[np.ndarray, np.ndarray], 
 
 
 def _add(parts: Sequence[Totals]) -> Totals:
-    times, counts = (sum(own, Counter[int]()) for own in zip(*parts, strict=True))
+    times, counts = (sum(counters, Counter[int]()) for counters in zip(*parts, strict=True))
     return times, counts

@@ -19,7 +19,11 @@ _RELEASED_FIELDS = {
 
 
 def upgraded(summary: Summary) -> Summary:
-    """`summary`, as any release wrote it, completed in place to today's declaration. Raises `KeyError` if it is none."""
+    """`summary`, as any release wrote it, completed in place to today's declaration.
+
+    Raises:
+        KeyError: If it is some other JSON document.
+    """
     if missing := _RELEASED_FIELDS - summary.keys():
         raise KeyError(min(missing))
     for efficiency in (summary["efficiency"], *(region["efficiency"] for region in summary["regions"])):

@@ -1,5 +1,0 @@
-"""A JSON object."""
-
-from typing import Any
-
-Json = dict[str, Any]
