@@ -94,7 +94,7 @@ def _type_name(hint: Any) -> str:
         return " or ".join(map(_type_name, arguments))
     if origin in (list, dict):
         item = _type_name(arguments[-1])
-        item = f"({item})" if get_origin(arguments[-1]) is Union else item
+        item = f"({item})" if get_origin(arguments[-1]) in (Union, dict) else item
         keys = "name" if origin is list or arguments[0] is str else _type_name(arguments[0])
         return f"list of {item}" if origin is list else f"{item} by {keys}"
     return _JSON_NAMES[hint]
