@@ -83,7 +83,7 @@ class _Book:
         if rewritten or run["changed_ns"] not in (None, trace.changed_ns):
             return True
         if run["status"] == FAILED:
-            return self.settings.ingest.salvage and SALVAGE_HINT in run["error"]
+            return self.settings.ingest.salvage and SALVAGE_HINT in (run["error"] or "")
         if run["attempts"] >= MAX_ATTEMPTS:
             run |= {"status": FAILED, "error": run["error"] or f"its analysis was killed {MAX_ATTEMPTS} times"}
         return run["status"] == STARTED
