@@ -1,6 +1,7 @@
 """OTF2 archives for tests, written and printed by the OTF2 project's own library and tool."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 from collections import Counter, defaultdict
@@ -144,15 +145,86 @@ def printed(anchor, *options):
     return [(kind, int(location), int(time)) for kind, location, time in lines if location.isdigit()]
 
 
+def shown(anchor):
+    """All that otf2-print shows: the definitions' lines, and by location each event's kind, time and text."""
+    require(shutil.which("otf2-print"), "otf2-print")
+    done = subprocess.run(["otf2-print", "-A", anchor], capture_output=True, text=True, check=True, errors="replace")
+    head, events = done.stdout.split("=== Events")
+    found = defaultdict(list)
+    for kind, location, time, text in re.findall(r"(?m)^([A-Z_0-9]+) +(\d+) +(\d+) *(.*(?:\n .*)*)", events):
+        found[int(location)].append((kind, int(time), text))
+    return head[head.index("=== Global Definitions") :].splitlines(), dict(found)
+
+
+def is_accepted(anchor):
+    return not subprocess.run(["otf2-print", "-Werror", "--silent", anchor], capture_output=True).returncode
+
+
+def assert_same_records(original, copy, *, aligned=False):
+    """A location's declared number of events is corrected. If `aligned`, times and the run's length may move."""
+
+    def comparable(anchor):
+        definitions, events = shown(anchor)
+        free = r"# Events: \d+|Length: \d+" if aligned else r"# Events: \d+"
+        events = {at: [(kind, time * (not aligned), text) for kind, time, text in rows] for at, rows in events.items()}
+        return [re.sub(free, "", line) for line in definitions], events
+
+    assert comparable(copy) == comparable(original)
+    assert is_accepted(copy) or not is_accepted(original)
+
+
+_CLOSERS = {
+    "LEAVE": "ENTER",
+    "CALLING_CONTEXT_LEAVE": "CALLING_CONTEXT_ENTER",
+    "THREAD_JOIN": "THREAD_FORK",
+    "THREAD_TEAM_END": "THREAD_TEAM_BEGIN",
+    "MPI_COLLECTIVE_END": "MPI_COLLECTIVE_BEGIN",
+    "PROGRAM_END": "PROGRAM_BEGIN",
+    "RMA_COLLECTIVE_END": "RMA_COLLECTIVE_BEGIN",
+    "MPI_IRECV": "MPI_IRECV_REQUEST",
+    "MPI_ISEND_COMPLETE": "MPI_ISEND",
+    "RMA_OP_COMPLETE_BLOCKING": "RMA_PUT",
+    "NON_BLOCKING_COLLECTIVE_COMPLETE": "NON_BLOCKING_COLLECTIVE_REQUEST",
+    "COMM_DESTROY": "COMM_CREATE",
+    "THREAD_RELEASE_LOCK": "THREAD_ACQUIRE_LOCK",
+    "RMA_WIN_DESTROY": "RMA_WIN_CREATE",
+}
+
+
+def halves(anchor):
+    """The kinds of record that lack their partner, on their location or on another. Slow, and by the text alone."""
+    found, messages, shared = set(), Counter(), defaultdict(Counter)
+    definitions, events = shown(anchor)
+    rank_of = {int(line.split()[1]): line.rpartition("<")[2] for line in definitions if line.startswith("LOCATION ")}
+    for location, rows in events.items():
+        unclosed = Counter()
+        for kind, _, text in rows:
+            key, kind = re.findall(r"(?:Region|Request|Matching): .*?<?(\d+)>?$", text), kind.replace("_GET", "_PUT")
+            if kind in _CLOSERS:
+                unclosed[opener := (_CLOSERS[kind], *key)] -= 1
+                found |= {kind} if unclosed[opener] < 0 else set()
+            elif kind in _CLOSERS.values():
+                unclosed[kind, *key] += 1
+            if end := re.match(r"(Sender|Receiver): .*?<(\d+)>\), Communicator: .*?<(\d+)>, (Tag.*?Length: \d+)", text):
+                ranks = rank_of[location], rank_of[int(end[2])]
+                messages[ranks if end[1] == "Receiver" else ranks[::-1], end[3], end[4]] += 1 - 2 * (end[1] == "Sender")
+            elif kind.endswith(("COLLECTIVE_END", "COLLECTIVE_COMPLETE", "TEAM_END")):
+                comm = re.search(r'(?:Communicator|Team|Window): "(.*?)" <(\d+)>', text)
+                shared[kind[:3], comm[0]][location if "TEAM" in kind else rank_of[location]] += "SELF" not in comm[1]
+        found |= {opener[0] for opener, count in unclosed.items() if count > 0}
+    found |= {"message" for count in messages.values() if count}
+    return found | {f"uneven {series[0]}" for series, counts in shared.items() if len(set(counts.values())) > 1}
+
+
 def assert_agrees_with_otf2_print(anchor, store):
     """Counts by kind, and every entry's, exit's and metric's time in ticks and in nanoseconds before alignment."""
-    shown, facts, threads = printed(anchor), stored_facts(store), store.table(LOCATIONS).read()
-    assert facts["records"] == Counter(kind for kind, _, _ in shown)
+    events, facts, threads = printed(anchor), stored_facts(store), store.table(LOCATIONS).read()
+    assert facts["records"] == Counter(kind for kind, _, _ in events)
     rows, ticks = store.table(EVENTS).read(), store.table(TICKS).read()["ticks"]
     location, offset, drift = (threads[name][rows["thread"]] for name in ("location", "offset_ns", "drift"))
     kept = set(zip(location.tolist(), ticks.tolist(), strict=True))
-    wanted = {(own, time) for kind, own, time in shown if kind in ("ENTER", "LEAVE", "METRIC")}
-    assert kept <= {row[1:] for row in shown}
+    wanted = {(own, time) for kind, own, time in events if kind in ("ENTER", "LEAVE", "METRIC")}
+    assert kept <= {row[1:] for row in events}
     ticks_per_ns = facts["ticks_per_second"] / 1e9
     dropped = 0
     for own, time in wanted - kept:  # events within one nanosecond share a row, and so do those before time zero

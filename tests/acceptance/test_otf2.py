@@ -1,7 +1,9 @@
 """Real OTF2 archives, against otf2-print and their known loops."""
 
 import json
+import random
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import archives
 import traceprism
 from acceptance.test_shared_traces import SHARED, tool
-from traceprism.formats.otf2.originals import stored_facts
+from traceprism.formats.otf2.originals import LOCATIONS, stored_facts
 from traceprism.model.vocabulary import Role
 from traceprism.store.store import Store
 
@@ -33,12 +35,32 @@ def test_counts_and_times_agree_with_otf2_print(name, results):
 
 
 @pytest.mark.parametrize("name", ANCHORS)
-def test_cuts_and_exports_are_accepted_and_an_export_is_the_same_run(name, results, tmp_path):
+def test_cuts_are_whole_and_an_export_is_the_same_run(name, results, tmp_path):
     summary = json.loads((results / name / "summary.json").read_text())
-    traceprism.export(results / name, tmp_path / "again.otf2")
-    for anchor in [tmp_path / "again.otf2", *(results / name / cut["path"] for cut in summary["trimmed"])]:
-        assert archives.printed(anchor, "-Werror")
-    assert traceprism.analyze(tmp_path / "again.otf2", tmp_path / "result")["efficiency"] == summary["efficiency"]
+    traceprism.export(results / name, again := tmp_path / "again.otf2")
+    for anchor in [again, *(results / name / cut["path"] for cut in summary["trimmed"])]:
+        assert archives.is_accepted(anchor) or not archives.is_accepted(ANCHORS[name])
+        assert archives.halves(anchor) <= archives.halves(ANCHORS[name])
+    assert traceprism.analyze(again, tmp_path / "result")["efficiency"] == summary["efficiency"]
+
+
+@pytest.mark.parametrize("original", sorted(SHARED.glob("*/*/*/*.otf2")), ids=lambda path: path.parent.name)
+def test_every_archive_comes_back_record_for_record_and_can_be_cut_anywhere(original, tmp_path):
+    copy = shutil.copytree(original.parent, tmp_path / "copy", copy_function=shutil.copyfile) / original.name
+    traceprism.ingest(copy, result := tmp_path / "result")
+    shutil.rmtree(copy.parent)
+    traceprism.export(result, again := tmp_path / "again.otf2")
+    store = Store(result / "store")
+    archives.assert_same_records(original, again, aligned=store.table(LOCATIONS).read()["offset_ns"].any())
+
+    faulty, draw = archives.halves(original), random.Random(0)
+    calls = sorted({time for _, time, _, _ in archives.pairs(store) if store.span.begin <= time <= store.span.end})
+    for ranks in (None, None, None, "0"):
+        begin = draw.randrange(len(calls) - 1)
+        end = calls[min(begin + draw.randrange(2, 3000), len(calls) - 1)]
+        traceprism.trim(result, cut := tmp_path / "cut.otf2", begin=calls[begin], end=end, ranks=ranks)
+        assert archives.halves(cut) <= faulty, (calls[begin], end)
+        assert archives.is_accepted(cut) or not archives.is_accepted(original)
 
 
 @pytest.mark.parametrize("name", [name for name in ANCHORS if name not in WITHOUT_MPI])

@@ -1,4 +1,4 @@
-"""What the analysis adds to a trace: cluster and iteration events."""
+"""What the analysis adds to a trace: marks for clusters and iterations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from traceprism.model.window import Window
-from traceprism.store.stream import Mark, Records, join_records, single_events
+from traceprism.store.stream import MARKS, Mark
 from traceprism.store.tables import Table
-from traceprism.support.arrays import Columns, take
-
-CLUSTER = 90000001  # ClusteringSuite's event
-ITERATION = 91000001  # plus the loop's depth
+from traceprism.support.arrays import Columns, concat, take
 
 
 @dataclass(frozen=True)
@@ -24,27 +21,32 @@ class Annotations:
     def marks(self) -> list[Mark]:
         marks = []
         if self.labels is not None:
-            marks.append(Mark(CLUSTER, "Cluster ID", "clusters", max(self.label_names), self.label_names))
+            marks.append(Mark(None, "Cluster ID", "clusters", max(self.label_names), self.label_names))
         for depth, iterations in enumerate(self.iterations):
             label = f"Iteration at depth {depth}" if depth else "Iteration"
             largest = iterations["iteration"].max(initial=1)
-            marks.append(Mark(ITERATION + depth, label, f"iterations{depth or ''}", int(largest)))
+            marks.append(Mark(depth, label, f"iterations{depth or ''}", int(largest)))
         return marks
 
-    def events(self, window: Window, whole: Window, marked_threads: np.ndarray, min_burst_ns: int = 0) -> Records:
-        """The events in `window` of an output that spans `whole`, whose last instant belongs to it."""
-        parts = [Records()]
+    def read(self, window: Window, whole: Window, marked_threads: np.ndarray, min_burst_ns: int = 0) -> Columns:
+        """The marks in `window` of an output that spans `whole`, whose last instant belongs to it."""
+        parts = [MARKS.empty()]
         if self.labels is not None:
             bursts = self.labels.read(["thread", "begin_ns", "end_ns", "label"], window)
             bursts = take(bursts, bursts["end_ns"] - bursts["begin_ns"] >= min_burst_ns)
             for rows, time, entering in _edges(bursts, window, whole):
-                parts.append(single_events(rows["thread"], time, CLUSTER, rows["label"] * entering))
+                parts.append(_marks(rows["thread"], time, 0, rows["label"] * entering))
         for depth, iterations in enumerate(self.iterations):
             for rows, time, entering in _edges(iterations, window, whole):
                 shown = entering | ~np.isin(time, iterations["begin_ns"]) | (time == whole.end)
                 values = (rows["iteration"] * entering)[shown, None]
-                parts.append(single_events(marked_threads, time[shown, None], ITERATION + depth, values))
-        return join_records(*parts)
+                parts.append(_marks(marked_threads, time[shown, None], (self.labels is not None) + depth, values))
+        return concat(parts)
+
+
+def _marks(*columns: np.ndarray | int) -> Columns:
+    """The columns of MARKS, which broadcast."""
+    return {name: column.ravel() for name, column in zip(MARKS.columns, np.broadcast_arrays(*columns), strict=True)}
 
 
 def _edges(intervals: Columns, window: Window, whole: Window) -> list[tuple[Columns, np.ndarray, bool]]:

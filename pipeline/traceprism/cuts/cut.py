@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from traceprism.cuts.annotations import CLUSTER, Annotations
+from traceprism.cuts.annotations import Annotations
 from traceprism.cuts.edge_counters import EdgeCounters
 from traceprism.model.vocabulary import RUNNING, Role
 from traceprism.model.window import EVERYTHING, Window
@@ -19,8 +19,17 @@ from traceprism.runtime.graph import stream_map
 from traceprism.spans.activity import Activity
 from traceprism.store.selection import Selection
 from traceprism.store.store import OTHER, Store
-from traceprism.store.stream import Records, Stream, join_records, read_records, single_events, stream_of, time_windows
-from traceprism.support.arrays import Columns, length, take
+from traceprism.store.stream import (
+    Records,
+    Stream,
+    join_records,
+    read_records,
+    single_events,
+    stream_of,
+    take_pairs,
+    time_windows,
+)
+from traceprism.support.arrays import Columns, take
 
 
 @dataclass(frozen=True)
@@ -31,19 +40,26 @@ class Cut:
     annotations: Annotations
 
     def stream(self) -> Stream:
-        whole = Window(self.selection.begin, self.selection.end)
-        return stream_of(self.store, self.windows, self._read, self.annotations.marks, whole)
+        stream = stream_of(self.store, self.windows, self._read)
+        return replace(stream, marks=self.annotations.marks, read_marks=self._marks, selection=self.selection)
 
     @cached_property
     def windows(self) -> list[Window]:
         return list(time_windows(self.store, Window(self.selection.begin, self.selection.end + 1)))
 
+    @cached_property
+    def _kept_threads(self) -> np.ndarray:
+        return self.selection.keeps_ranks(self.store.threads["rank"])
+
+    def _marks(self, window: Window) -> Columns:
+        """Iterations are marked on each rank's first active thread."""
+        selection, active = self.selection, self.activity.active_threads
+        marked = active[np.unique(self.store.threads["rank"][active], return_index=True)[1]]
+        marks = self.annotations.read(window, Window(selection.begin, selection.end), marked, selection.min_burst_ns)
+        return take(marks, self._kept_threads[marks["thread"]])
+
     def _read(self, function: Callable[[Records], Any]) -> Iterator[Any]:
-        selection, rank = self.selection, self.store.threads["rank"]
-        whole = Window(selection.begin, selection.end)
-        kept_threads = selection.keeps_ranks(rank)
-        active = self.activity.active_threads
-        marked = active[np.unique(rank[active], return_index=True)[1]]
+        selection, whole = self.selection, Window(self.selection.begin, self.selection.end)
         counters = EdgeCounters(self.store, self.activity, whole)
         for window in self.windows:
             body = self._clip(read_records(self.store, window), window)
@@ -51,8 +67,7 @@ class Cut:
             first = [self._reopened_calls(), counters.baselines()] if window.begin == whole.begin else []
             last = [counters.remainders(), self._closed_calls()] if window.end > whole.end else []
             records = _keep_pairs(join_records(*first, body, *last), selection)
-            marks = self.annotations.events(window, whole, marked, selection.min_burst_ns)
-            yield function(_keep_threads(join_records(records, marks), kept_threads))
+            yield function(replace(_keep_threads(records, self._kept_threads), marks=self._marks(window)))
 
     def _clip(self, records: Records, window: Window) -> Records:
         begin, end, states = self.selection.begin, self.selection.end, records.states
@@ -68,10 +83,9 @@ class Cut:
 
         # On the edges themselves, calls are written anew, and of what happens at the end only readings belong.
         time, types = np.repeat(records.events["time_ns"], records.events["pairs"]), records.pairs["type"]
-        kept = ~np.isin(types, [mark.type for mark in self.annotations.marks])
-        kept &= (time > begin) | ~np.isin(types, self._types(Role.CALL, Role.NESTED_CALL, Role.COMMUNICATOR))
+        kept = (time > begin) | ~np.isin(types, self._types(Role.CALL, Role.NESTED_CALL, Role.COMMUNICATOR))
         kept &= (time < end) | np.isin(types, self._types(Role.COUNTER, Role.COUNTER_SET))
-        return _take_pairs(replace(records, states=states, messages=messages), kept)
+        return take_pairs(replace(records, states=states, messages=messages), kept)
 
     def _types(self, *roles: Role) -> list[int]:
         return [event.type for event in self.store.manifest.event_types if event.role in roles]
@@ -103,32 +117,24 @@ class Cut:
 
 def whole_run(store: Store, annotations: Annotations) -> Stream:
     """Every record, uncut."""
-    if any(event.type == CLUSTER for event in store.manifest.event_types):
-        annotations = Annotations()  # the trace's own labels are records too
     windows = list(time_windows(store))
+
+    def marks(window: Window) -> Columns:
+        return annotations.read(window, EVERYTHING, np.empty(0, np.int32))
 
     def records(window: Window) -> Records:
         found = read_records(store, window)
         states = take(found.states, window.holds(found.states["begin_ns"]))
-        own = replace(found, states=states, other=store.table(OTHER).read(None, window))
-        return join_records(own, annotations.events(window, EVERYTHING, np.empty(0, np.int32)))
+        return replace(found, states=states, other=store.table(OTHER).read(None, window), marks=marks(window))
 
     def read(function: Callable[[Records], Any]) -> Iterator[Any]:
         return stream_map("export", lambda window: function(records(window)), windows)
 
-    return stream_of(store, windows, read, annotations.marks)
-
-
-def _take_pairs(records: Records, kept: np.ndarray) -> Records:
-    rows = length(records.events)
-    counts = np.bincount(np.repeat(np.arange(rows), records.events["pairs"])[kept], minlength=rows)
-    return replace(
-        records, events=take(records.events | {"pairs": counts}, counts > 0), pairs=take(records.pairs, kept)
-    )
+    return replace(stream_of(store, windows, read), marks=annotations.marks, read_marks=marks)
 
 
 def _keep_pairs(records: Records, selection: Selection) -> Records:
-    return _take_pairs(records, selection.keeps_types(records.pairs["type"])) if selection.event_types else records
+    return take_pairs(records, selection.keeps_types(records.pairs["type"])) if selection.event_types else records
 
 
 def _keep_threads(records: Records, kept: np.ndarray) -> Records:
@@ -137,4 +143,4 @@ def _keep_threads(records: Records, kept: np.ndarray) -> Records:
     states = take(records.states, kept[records.states["thread"]])
     messages = take(records.messages, kept[records.messages["sender"]] & kept[records.messages["receiver"]])
     pairs = np.repeat(kept[records.events["thread"]], records.events["pairs"])
-    return _take_pairs(replace(records, states=states, messages=messages), pairs)
+    return take_pairs(replace(records, states=states, messages=messages), pairs)

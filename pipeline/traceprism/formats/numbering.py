@@ -20,6 +20,8 @@ PTHREAD = 61000000
 HOST_CALL, KERNEL = 63000000, 63100000  # of CUDA
 CALLER, CALLER_LINE = 70000000, 80000000  # plus the depth, from 1
 SAMPLE, SAMPLE_LINE = 30000000, 30000100  # plus the depth, from 0
+CLUSTER = 90000001  # ClusteringSuite's event
+ITERATION = 91000001  # plus the loop's depth
 
 # States
 IDLE, NOT_CREATED = 0, 2

@@ -9,7 +9,6 @@ from traceprism.formats.protocol import Trace, Writer
 from traceprism.support.compression import CODECS, codec_of, open_text
 from traceprism.support.errors import InputError
 lazy from traceprism.formats.chrome.writer import write_chrome
-lazy from traceprism.formats.otf2.naming import stored_names
 lazy from traceprism.formats.otf2.writer import write_archive
 lazy from traceprism.formats.paraver.export import write_paraver
 lazy from traceprism.model.vocabulary import Vocabulary
@@ -23,9 +22,7 @@ WRITERS: dict[str, Writer] = {
     suffix: Writer("prv", ratio, lambda stream, path, store: write_paraver(stream, path, store))
     for suffix, ratio in [(".prv", 1), *((f".prv{codec.suffix}", codec.ratio) for codec in CODECS)]
 } | {
-    ".otf2": Writer(
-        "otf2", Otf2Trace.text_ratio, lambda stream, path, store: write_archive(stream, path, stored_names(store))
-    ),
+    ".otf2": Writer("otf2", Otf2Trace.text_ratio, lambda stream, path, store: write_archive(stream, path, store)),
     ".json": Writer("json", 0.5, lambda stream, path, store: write_chrome(stream, path)),
 }
 

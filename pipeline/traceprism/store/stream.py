@@ -1,18 +1,21 @@
 """A run on its way out of the store: its records, window by window, and what they mean. Every writer takes this."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from traceprism.model.vocabulary import EventType, StateType
 from traceprism.model.window import EVERYTHING, Window
+from traceprism.store.selection import Selection
 from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, STATES, Store, read_events
+from traceprism.store.tables import Layout
 from traceprism.store.tiling import tile
-from traceprism.support.arrays import Columns, concat, take
+from traceprism.support.arrays import Columns, concat, length, take
 
 _WINDOW_ROWS = 350_000
+MARKS = Layout("marks", {"thread": "i4", "time_ns": "i8", "mark": "i4", "value": "i8"})  # `mark` is a place in `marks`
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Records:
     pairs: Columns = field(default_factory=PAIRS.empty)
     messages: Columns = field(default_factory=MESSAGES.empty)
     other: Columns = field(default_factory=OTHER.empty)
+    marks: Columns = field(default_factory=MARKS.empty)
 
 
 # Applies a function to the records that start in each window, perhaps on several threads, and gives the results in
@@ -33,9 +37,9 @@ Reader = Callable[[Callable[[Records], Any]], Iterator[Any]]
 
 @dataclass(frozen=True)
 class Mark:
-    """An event type that the analysis adds. A value holds until the next, and 0 is none."""
+    """What the analysis adds to each thread: a value that holds until the next, where 0 is none."""
 
-    type: int
+    depth: int | None  # of the loops whose iterations it numbers; None for the clusters
     label: str
     view: str  # a name for files
     largest: int
@@ -51,24 +55,30 @@ class Stream:
     windows: Sequence[Window]  # consecutive
     read: Reader
     marks: Sequence[Mark] = ()
-    cut: Window | None = None  # if it is a part of a run, whose time then starts at 0
+    read_marks: Callable[[Window], Columns] = lambda _: MARKS.empty()  # those of `read`, and nothing else
+    mark_types: Sequence[int] = ()  # once a writer has made events of the marks, the type of each
+    selection: Selection | None = None  # if it is a part of a run, whose time then starts at 0
     salvaged: str | None = None
 
     @property
     def origin_ns(self) -> int:
-        return self.cut.begin if self.cut else 0
+        return self.selection.begin if self.selection else 0
 
 
-def stream_of(
-    store: Store,
-    windows: Sequence[Window],
-    read: Reader,
-    marks: Sequence[Mark],
-    cut: Window | None = None,
-) -> Stream:
+def stream_of(store: Store, windows: Sequence[Window], read: Reader) -> Stream:
+    """Records that `read` takes from `store`, with the store's meanings."""
     manifest = store.manifest
     meanings = manifest.event_types, manifest.state_types, store.value_labels
-    return Stream(store.threads, *meanings, windows, read, marks, cut, manifest.salvaged)
+    return Stream(store.threads, *meanings, windows, read, salvaged=manifest.salvaged)
+
+
+def take_pairs(records: Records, kept: np.ndarray) -> Records:
+    """With only the type-value pairs of the mask `kept`."""
+    rows = length(records.events)
+    counts = np.bincount(np.repeat(np.arange(rows), records.events["pairs"])[kept], minlength=rows)
+    return replace(
+        records, events=take(records.events | {"pairs": counts}, counts > 0), pairs=take(records.pairs, kept)
+    )
 
 
 def join_records(*parts: Records) -> Records:

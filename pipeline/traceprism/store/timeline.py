@@ -40,14 +40,14 @@ class Timeline:
     ) -> None:
         self._stream, self._sends_at, self.threads = stream, sends_at, length(stream.threads)
         self._least_line = least_line  # callers with lower values are left out
+        self._marks = dict(zip(stream.mark_types, stream.marks, strict=True))
         role = Role.CALL if mark_lanes else Role.METRIC
-        marks = {mark.type: EventType(mark.type, mark.label, 0, role) for mark in stream.marks}
-        self._marks = {mark.type: mark for mark in stream.marks}
+        marks = {number: EventType(number, mark.label, 0, role) for number, mark in self._marks.items()}
         self.types = sorted(({own.type: own for own in stream.event_types} | marks).values(), key=lambda own: own.type)
         self._numbers, self._roles = (
             np.array([getattr(own, name) for own in self.types], np.int64) for name in ("type", "role")
         )
-        lanes = {mark.type: self.threads * at * mark_lanes for at, mark in enumerate(stream.marks, 1)}
+        lanes = {number: self.threads * at * mark_lanes for at, number in enumerate(stream.mark_types, 1)}
         self._lanes = np.array([lanes.get(own.type, 0) for own in self.types], np.int64)
         self._standing_in = {_STATE_TYPES + own.state: own for own in stream.state_types if own.kind}
         self.callees: list[Callee] = []  # those met so far

@@ -26,7 +26,7 @@ from traceprism.support.outputs import publishing
 from traceprism.synth.program import FINALIZE, INIT, Program, Step, Timing, loop_body, simulate
 from traceprism.synth.records import STATES, program_pcf, step_records
 lazy from traceprism.formats.otf2.naming import paraver_names
-lazy from traceprism.formats.otf2.writer import write_archive
+lazy from traceprism.formats.otf2.writer import convert_stream
 
 _CHUNK_BURSTS = 1 << 16
 _RANKS_PER_NODE = 64
@@ -77,7 +77,7 @@ def _write_otf2(program: Program, header: Header, starts: list[int], read: Reade
     events = extrae.describe_events({own: 0 for own in labels.types if own not in unused}, labels)
     states = extrae.describe_states(STATES, events, labels)
     names = {(event_type, value): name for event_type, own in labels.values.items() for value, name in own.items()}
-    write_archive(Stream(header.threads(), events, states, names, windows, read), path, paraver_names(header))
+    convert_stream(Stream(header.threads(), events, states, names, windows, read), path, paraver_names(header))
 
 
 # The table's writers take a run's names from its store, which a made-up run does not have.

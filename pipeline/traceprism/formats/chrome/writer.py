@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from traceprism.formats.marks import numbered
 from traceprism.model.operations import CallKind
 from traceprism.model.vocabulary import Role
 from traceprism.store import timeline as t
@@ -25,6 +26,7 @@ def write_chrome(stream: Stream, path: Path | None) -> int:
 
 
 def _pieces(stream: Stream) -> Iterator[bytes | memoryview]:
+    stream = numbered(stream)
     about = {"creator": "traceprism", "origin_ns": str(stream.origin_ns)}
     about |= {"partial": f"salvaged from {stream.salvaged}"} if stream.salvaged else {}
     yield json.dumps({"otherData": about, "displayTimeUnit": "ns"})[:-1].encode() + b', "traceEvents": [\n'

@@ -59,6 +59,36 @@ def number(data: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @tight_kernel
+def put_full(data: np.ndarray, at: int, value: int) -> int:
+    """The inverse of `full`. Returns where the value ends."""
+    for place in range(8):
+        data[U(at + place)] = U(value) >> U(8 * place)
+    return at + 8
+
+
+@tight_kernel
+def put_number(data: np.ndarray, at: int, value: int) -> int:
+    """The inverse of `number`. It may overwrite nine bytes, however short the number is."""
+    size = 0
+    while size < 8 and U(value) >> U(8 * size):
+        size += 1
+    put_full(data, at + 1, value)
+    data[U(at)] = 255 if value == UNDEFINED else size
+    return at + 1 + size * (value != UNDEFINED)
+
+
+@tight_kernel
+def extent(data: np.ndarray, at: int, layouts: np.ndarray) -> tuple[int, int]:
+    """Where the fields of the record at `at` begin and end. It must be no time stamp."""
+    size: int = np.int64(data[U(at + 1)])  # type: ignore[assignment]
+    if layouts[data[U(at)], 0] == _ONLY:
+        return at + 1, at + 2 + size if size <= 8 else at + 2 if size == 255 else 1 << 62
+    if size == 255:
+        return at + 10, at + 10 + (full(data, at + 2) & (1 << 60) - 1)
+    return at + 2, at + 2 + size
+
+
+@tight_kernel
 def next_record(
     data: np.ndarray, own: np.void, layouts: np.ndarray, chunk: int, timed: bool, fields: np.ndarray
 ) -> int:
@@ -99,7 +129,7 @@ def next_record(
         if full(data, at + 1) < max(own["ticks"], 0):
             return BAD_TIME
         own["ticks"] = full(data, at + 1)
-    elif not bare and layouts[U(kind), 0] and not _read_fields(data, body, end, layouts[U(kind)], fields):
+    elif not bare and layouts[U(kind), 0] and not read_fields(data, body, end, layouts[U(kind)], fields):
         return BAD_RECORD
     elif timed and kind >= FIRST_EVENT:
         if own["ticks"] < 0:
@@ -123,7 +153,8 @@ def _begin_chunk(data: np.ndarray, own: np.void, chunk: int, timed: bool) -> int
 
 
 @rare_kernel
-def _read_fields(data: np.ndarray, at: int, end: int, letters: np.ndarray, fields: np.ndarray) -> bool:
+def read_fields(data: np.ndarray, at: int, end: int, letters: np.ndarray, fields: np.ndarray) -> bool:
+    """Decode the fields in `data[at:end]` that `letters` describe. False if they do not fit."""
     count = 0
     for field in range(MAX_FIELDS):
         if not letters[field]:

@@ -23,7 +23,6 @@ from traceprism.support.errors import InputError
 
 MAX_DEFINITION_BYTES = 1 << 31
 MAX_METRICS = 1 << 15
-_LAYOUTS = records.layouts(records.DEFINITION_FIELDS)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 ALONE = -1  # the start of MPI_COMM_SELF's members
@@ -66,13 +65,15 @@ class Definitions:
     comm_names: list[str]
     lookup: Lookup
     idle_processes: int  # that have no location
+    synchronous_modes: dict[int, list[int]]  # by the id of a metric that is read at entries and exits: its members'
+    context_parents: dict[int, int]  # by id
 
 
 class _Tables:
     def __init__(self, path: Path, chunk: int) -> None:
         if path.stat().st_size > MAX_DEFINITION_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_DEFINITION_BYTES >> 30} GiB")
-        self.data, self._rows = read_definitions_file(path, _LAYOUTS, chunk)
+        self.data, self._rows = read_definitions_file(path, records.DEFINITION_LAYOUTS, chunk)
         strings, self._bytes = self.by_id(records.STRING), self.data.tobytes()
         self._string_ids, self._string_places = strings[:, 0].copy(), strings[:, 1].copy()
 
@@ -110,7 +111,9 @@ def read_definitions(path: Path, chunk: int) -> Definitions:
     comm_names, comm_lookup = _communicators(tables, ranks)
     arrays = (np.ascontiguousarray(own, np.int64) for own in (*region_lookup, *metric_lookup, *comm_lookup))
     lookup = Lookup(*arrays, ranks, totals)  # type: ignore[call-arg, arg-type]
-    return Definitions(rate, offset, threads, node_names, callees, lines, metric_types, comm_names, lookup, idle)
+    parents = dict(tables.by_id(records.CONTEXT)[:, [0, 3]].tolist())
+    names = threads, node_names, callees, lines, metric_types, comm_names
+    return Definitions(rate, offset, *names, lookup, idle, _synchronous_modes(tables), parents)
 
 
 def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]:
@@ -192,6 +195,14 @@ def _metrics(tables: _Tables, path: Path) -> tuple[list[EventType], tuple[np.nda
     spans = [_pick(own, classes[:, 0], of_class, 0) for own in (offsets(classes[:, 1].copy()), classes[:, 1])]
     member_rows = np.column_stack([_pick(own, rows[:, 0], listed) for own in of_member])
     return distinct, (metrics[:, 0], np.column_stack(spans), member_rows), len(total_of)
+
+
+def _synchronous_modes(tables: _Tables) -> dict[int, list[int]]:
+    members, classes = tables.by_id(records.MEMBER), tables.by_id(records.CLASS)
+    return {
+        metric: _pick(members[:, 4], members[:, 0], numbers(tables.data, at, size)).tolist()
+        for metric, size, at in classes[classes[:, 3] != records.ASYNCHRONOUS, :3].tolist()
+    }
 
 
 def _instanced(metrics: np.ndarray) -> np.ndarray:

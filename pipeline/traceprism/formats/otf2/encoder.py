@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from traceprism.formats.otf2 import records as r
-from traceprism.formats.otf2.decoder import find
+from traceprism.formats.otf2.decoder import find, put_full, put_number
 from traceprism.store import timeline as t
 from traceprism.support.jit import kernel, rare_kernel, tight_kernel
 
@@ -49,40 +49,23 @@ class Output(NamedTuple):
     patches: np.ndarray  # location, the place of a full chunk's header, and the number of its last event
 
 
-@tight_kernel
-def _put_full(data: np.ndarray, at: int, value: int) -> int:
-    for place in range(8):
-        data[U(at + place)] = U(value) >> U(8 * place)
-    return at + 8
-
-
-@tight_kernel
-def _put_number(data: np.ndarray, at: int, value: int) -> int:
-    size = 0
-    while size < 8 and U(value) >> U(8 * size):
-        size += 1
-    _put_full(data, at + 1, value)
-    data[U(at)] = 255 if value == r.UNDEFINED else size
-    return at + 1 + size * (value != r.UNDEFINED)
-
-
 @rare_kernel
 def _record(own: np.void, time: int, kind: int, fields: tuple, layouts: np.ndarray, out: Output) -> None:
     data, at = out.data, out.filled[0]
     if time != own["time"]:
         data[at], own["time"] = r.TIMESTAMP, time
-        at = _put_full(data, at + 1, time)
+        at = put_full(data, at + 1, time)
     data[at] = kind
     body = at = at + 1 + (layouts[kind, 0] != _ONLY)
     for field in range(len(fields)):
         letter = layouts[kind, field]
         if letter == _VALUES:  # one value, and before it its type
             data[at] = fields[field]
-            at = _put_number(data, at + 1, fields[3])
+            at = put_number(data, at + 1, fields[3])
         elif letter == _BYTE:
             data[at], at = fields[field], at + 1
         elif letter:
-            at = _put_number(data, at, fields[field])
+            at = put_number(data, at, fields[field])
     if layouts[kind, 0] != _ONLY:
         data[body - 1] = at - body
     own["size"] += at - out.filled[0]
@@ -101,7 +84,7 @@ def _make_room(location: int, own: np.void, out: Output) -> None:
     for place in range(left):
         out.data[at + place] = r.END_OF_CHUNK
     out.data[at + left], out.data[at + left + 1] = r.CHUNK_HEADER, r.LITTLE_ENDIAN
-    out.filled[0] = _put_full(out.data, _put_full(out.data, at + left + 2, own["events"] + 1), 0)
+    out.filled[0] = put_full(out.data, put_full(out.data, at + left + 2, own["events"] + 1), 0)
     own["size"], own["time"] = own["size"] + left + r.HEADER_SIZE, -1
 
 

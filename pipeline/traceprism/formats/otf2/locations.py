@@ -14,9 +14,9 @@ from traceprism.support.jit import tight_kernel
 
 MIN_WINDOW, MAX_WINDOW = 1 << 15, 1 << 20
 BUFFER_BYTES = 1 << 25  # for all windows of a task
-REGIONS, METRICS, COMMS, CONTEXTS, LINES, CLOCK, _TABLES = range(7)  # a location's tables
-_TABLE_OF_MAPPING = {3: REGIONS, 5: METRICS, 6: COMMS, 9: LINES, 10: CONTEXTS}
-_LAYOUTS = records.layouts(records.LOCAL_FIELDS)
+REGIONS, METRICS, COMMS, CONTEXTS, LINES, WINDOWS, CLOCK, _TABLES = range(8)  # a location's tables
+METRIC_MAPPING = 5
+_TABLE_OF_MAPPING = {3: REGIONS, METRIC_MAPPING: METRICS, 6: COMMS, 8: WINDOWS, 9: LINES, 10: CONTEXTS}
 _NO_TABLE = np.empty((2, 0), np.int64)
 
 
@@ -55,21 +55,11 @@ class Locations:
             self.undefined.append(at)
             return tables
         try:
-            data, rows = read_definitions_file(path, _LAYOUTS, self._archive.definition_chunk)
+            data, rows = read_definitions_file(path, records.LOCAL_LAYOUTS, self._archive.definition_chunk)
         except InputError as error:
             self.damage[at] = str(error)
             return tables
-        clock = {}
-        for first, size, sparse, place, *_, kind in rows.tolist():
-            if kind == records.CLOCK_OFFSET:
-                clock[first] = size
-            elif first in _TABLE_OF_MAPPING:
-                ids = numbers(data, place, 2 * size if sparse else size)
-                pairs = ids.reshape(-1, 2)[ids[::2].argsort()].T if sparse else np.array([np.arange(size), ids])
-                tables[_TABLE_OF_MAPPING[first]] = pairs
-        if len(clock) > 1:  # as in OTF2's own reader, one offset alone corrects nothing
-            tables[CLOCK] = np.array(sorted(clock.items())).T
-        return tables
+        return local_tables(data, rows)
 
     def refill(self, among: np.ndarray) -> bool:
         """Move on the windows that have run dry, among those of a mask. False if none has."""
@@ -89,6 +79,22 @@ class Locations:
                 raise InputError(f"{path}: {error.strerror}") from None
         cursors["shift"][rows], cursors["loaded"][rows] = start - begin, begin + width
         return len(rows) > 0
+
+
+def local_tables(data: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """A location's tables, each as sorted keys above their values, given the fields of its local definitions."""
+    tables = [_NO_TABLE] * _TABLES
+    clock = {}
+    for first, size, sparse, place, *_, kind in rows.tolist():
+        if kind == records.CLOCK_OFFSET:
+            clock[first] = size
+        elif first in _TABLE_OF_MAPPING:
+            ids = numbers(data, place, 2 * size if sparse else size)
+            pairs = ids.reshape(-1, 2)[ids[::2].argsort()].T if sparse else np.array([np.arange(size), ids])
+            tables[_TABLE_OF_MAPPING[first]] = pairs
+    if len(clock) > 1:  # as in OTF2's own reader, one offset alone corrects nothing
+        tables[CLOCK] = np.array(sorted(clock.items())).T
+    return tables
 
 
 def file_sizes(archive: Archive, ids: np.ndarray) -> np.ndarray:

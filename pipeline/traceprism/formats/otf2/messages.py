@@ -15,18 +15,18 @@ REQUEST = record("id", "row", "posted", "key")  # `row` counts the task's receiv
 
 
 @tight_kernel
-def _peer(own: np.void, comm: int, peer: int, lookup: Lookup) -> int:
-    """The world's rank of a communicator's, or -1."""
+def world_rank(rank: int, comm: int, peer: int, lookup: Lookup) -> int:
+    """The world's rank of the one that `rank` calls `peer` in a communicator, or -1."""
     if comm < 0:
         return -1
     start, size = lookup.comms[comm, START], lookup.comms[comm, SIZE]
     if (
         lookup.comms[comm, OTHER_SIZE]
-        and find(lookup.first_groups, 0, len(lookup.first_groups), comm << 32 | own["rank"]) >= 0
+        and find(lookup.first_groups, 0, len(lookup.first_groups), comm << 32 | rank) >= 0
     ):
         start, size = lookup.comms[comm, OTHER_START], lookup.comms[comm, OTHER_SIZE]
     if start == ALONE:
-        return own["rank"]
+        return rank
     return lookup.comm_ranks[start + peer] if 0 <= peer < (size if start else lookup.ranks) else -1
 
 
@@ -36,7 +36,7 @@ def message(kind: int, location: int, own: np.void, files: Files, lookup: Lookup
     entry, sends = own["mpi_entry"] if own["mpi_depth"] else own["now"], kind == r.SEND or kind == r.ISEND
     if sends or kind == r.RECV or kind == r.IRECV or kind == r.PROBE:
         comm = resolve(files, location, COMMS, lookup.comm_ids, fields[1])
-        peer = _peer(own, comm, fields[0], lookup)
+        peer = world_rank(own["rank"], comm, fields[0], lookup)
         key = mix(mix(mix(own["rank"] << 32 | peer if sends else peer << 32 | own["rank"], 0), comm), fields[2])
         if peer < 0:
             tally["undefined_references"] += 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from traceprism.formats import numbering
 from traceprism.formats.otf2 import originals, records, regions
+from traceprism.formats.otf2.encoded import Encoded, encode, parse
 from traceprism.formats.otf2.encoder import LINE_ATTRIBUTE, SELF, WORLD
 from traceprism.formats.otf2.records import Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Region
@@ -19,7 +20,8 @@ from traceprism.model.vocabulary import EventType, Role
 from traceprism.store.store import Store
 from traceprism.store.timeline import Callee
 
-PROGRAM_NAME = 1  # of the strings; the first is empty
+FIRST_STRINGS = ("", "program")
+PROGRAM_NAME = FIRST_STRINGS.index("program")
 _PARALLEL_TYPES = (numbering.OPENMP_PARALLEL, numbering.OPENMP_WORKSHARING)  # calls that hold a thread's work
 _REGIONS = {
     CallKind.MPI_P2P: (Paradigm.MPI, RegionRole.POINT_TO_POINT),
@@ -82,21 +84,26 @@ def region_of(callee: Callee, names: Names) -> Region:
 class DefinitionRows:
     """Rows for `records.DEFINITION_FIELDS`, with each string defined before its first use."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_string: int = 0, strings: Sequence[str] = ()) -> None:
         self.rows: list[tuple] = []
         self._strings: dict[str, int] = {}
-        for text in ("", "program"):
+        self._first_string = first_string
+        for text in strings:
             self._string(text)
 
     def _string(self, text: str) -> int:
         if text not in self._strings:
-            self._strings[text] = len(self._strings)
+            self._strings[text] = self._first_string + len(self._strings)
             self.rows.append((records.STRING, self._strings[text], text[: 1 << 14]))
         return self._strings[text]
 
     def add(self, *rows: tuple) -> None:
         for row in rows:
             self.rows.append(tuple([self._string(own) if isinstance(own, str) else own for own in row]))
+
+    def encoded(self) -> Encoded:
+        content = b"".join(encode(kind, records.DEFINITION_FIELDS[kind], fields) for kind, *fields in self.rows)
+        return parse(content, records.DEFINITION_LAYOUTS)
 
 
 def system_rows(threads: Mapping[str, np.ndarray], events: np.ndarray, names: Names) -> Iterator[tuple]:
@@ -153,11 +160,11 @@ def line_rows(lines: Mapping[str, int]) -> Iterator[tuple]:
         yield records.SOURCE_LINE, number, *((found[2], int(found[1])) if found else (label, 0))
 
 
-def metric_rows(number: int, event: EventType, value_type: int, *, is_mark: bool) -> tuple[tuple, tuple]:
+def metric_rows(member: int, metric: int, event: EventType, value_type: int, *, is_mark: bool) -> tuple[tuple, tuple]:
     """A class of one member."""
     counts = event.role == Role.COUNTER
     usual = {"instructions": "PAPI_TOT_INS", "cycles": "PAPI_TOT_CYC"}
     name = usual.get(event.column, event.column) if event.column else event.label
     mode = records.SINCE_START if counts else records.ABSOLUTE_NEXT if is_mark else records.ABSOLUTE_POINT
-    member = records.MEMBER, number, name, event.label, int(counts), mode, value_type, 1, 0, event.unit or "#"
-    return member, (records.CLASS, number, 1, [number], records.SYNCHRONOUS if counts else records.ASYNCHRONOUS, 2)
+    row = records.MEMBER, member, name, event.label, int(counts), mode, value_type, 1, 0, event.unit or "#"
+    return row, (records.CLASS, metric, 1, [member], records.SYNCHRONOUS if counts else records.ASYNCHRONOUS, 2)

@@ -18,12 +18,20 @@ LOCATIONS = Layout(
     "locations", {"location": "i8", "type": "i4", "events": "i8", "offset_ns": "i8", "drift": "f8"}, thread=None
 )
 _FOLDER = "otf2"
+_MAX_ANCHOR = 1 << 18  # OTF2 writes it as one chunk of this size
 
 
 def keep_originals(archive: Archive, root: Path, facts: dict[str, Any]) -> None:
     (root / _FOLDER).mkdir(exist_ok=True)
     shutil.copyfile(archive.definitions, root / _FOLDER / "global.def")
+    with archive.path.open("rb") as anchor:
+        (root / _FOLDER / "anchor").write_bytes(anchor.read(_MAX_ANCHOR))
     write_json(root / _FOLDER / "archive.json", {"definition_chunk": archive.definition_chunk, **facts})
+
+
+def stored_files(store: Store) -> tuple[bytes, bytes]:
+    """The anchor and the global definitions, as they came."""
+    return (store.path / _FOLDER / "anchor").read_bytes(), (store.path / _FOLDER / "global.def").read_bytes()
 
 
 def stored_facts(store: Store) -> dict[str, Any]:

@@ -35,7 +35,8 @@ class Plan:
     def facts(self) -> dict[str, Any]:
         read = {records.EVENT_NAMES[kind] for kind in records.EVENT_FIELDS}
         left_out = {name: count for name, count in self.records.items() if name not in read}
-        return {"origin_ns": self.clock.origin_ns, "records": self.records, "left_out": left_out}
+        origin = {"origin_ticks": self.clock.origin_ticks, "origin_ns": self.clock.origin_ns}
+        return origin | {"records": self.records, "left_out": left_out}
 
 
 def batches(sizes: np.ndarray, size: int, more_memory: np.ndarray | int = 0) -> list[tuple[int, int]]:

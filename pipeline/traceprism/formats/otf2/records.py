@@ -35,9 +35,16 @@ EVENT_NAMES = dict(  # as otf2-print spells them
     )
 )
 BUFFER_FLUSH, MEASUREMENT, ENTER, LEAVE, SEND, ISEND, ISEND_COMPLETE, IRECV_REQUEST, RECV, IRECV = range(10, 20)
-CANCELLED, COLLECTIVE_BEGIN, COLLECTIVE_END, METRIC = 21, 22, 23, 31
-FORK, JOIN, TEAM_BEGIN, TEAM_END, THREAD_BEGIN, THREAD_END = 53, 54, 55, 56, 63, 65
-CONTEXT_ENTER, CONTEXT_LEAVE, IO_COMPLETE, PROGRAM_BEGIN, PROGRAM_END = 66, 67, 78, 83, 84
+REQUEST_TEST, CANCELLED, COLLECTIVE_BEGIN, COLLECTIVE_END = range(20, 24)
+OMP_FORK, OMP_JOIN, OMP_ACQUIRE, OMP_RELEASE, METRIC = 24, 25, 26, 27, 31
+WIN_CREATE, WIN_DESTROY, RMA_COLLECTIVE_BEGIN, RMA_COLLECTIVE_END, RMA_GROUP_SYNC = range(35, 40)
+RMA_REQUEST_LOCK, RMA_ACQUIRE_LOCK, RMA_TRY_LOCK, RMA_RELEASE_LOCK, RMA_SYNC, RMA_WAIT_CHANGE = range(40, 46)
+RMA_PUT, RMA_GET, RMA_ATOMIC, RMA_DONE_BLOCKING, RMA_DONE, RMA_TEST, RMA_DONE_REMOTE = range(46, 53)
+FORK, JOIN, TEAM_BEGIN, TEAM_END, ACQUIRE_LOCK, RELEASE_LOCK = range(53, 59)
+THREAD_CREATE, THREAD_BEGIN, THREAD_WAIT, THREAD_END, CONTEXT_ENTER, CONTEXT_LEAVE, SAMPLE = range(62, 69)
+IO_CREATE, IO_DESTROY, IO_DUPLICATE = range(69, 72)
+IO_BEGIN, IO_TEST, IO_ISSUED, IO_COMPLETE, IO_CANCELLED, IO_ACQUIRE, IO_RELEASE = range(75, 82)
+PROGRAM_BEGIN, PROGRAM_END, ICOLLECTIVE_REQUEST, ICOLLECTIVE_COMPLETE, COMM_CREATE, COMM_DESTROY = range(83, 89)
 PROBE, MRECV, IMRECV_REQUEST, IMRECV = range(89, 93)
 
 # A field is a letter. b: a byte. q: eight bytes. n: a count of bytes, then those bytes. o: such a number as the whole
@@ -58,11 +65,12 @@ EVENT_FIELDS = {
     **dict.fromkeys((MRECV, IMRECV_REQUEST, IMRECV), "nn"),  # message and size; message and request; request and size
     **dict.fromkeys((COLLECTIVE_BEGIN, FORK, JOIN, TEAM_BEGIN, TEAM_END, THREAD_BEGIN, THREAD_END), ""),
 }
-_UNREAD_WITHOUT_LENGTH = dict.fromkeys((ISEND_COMPLETE, 20, 24, 28, 29, 30), "o")
+UNREAD_WITHOUT_LENGTH = dict.fromkeys((ISEND_COMPLETE, REQUEST_TEST, OMP_FORK, 28, 29, 30), "o")  # 28-30: tasks
 
 CLOCK = 5
 STRING, ATTRIBUTE, NODE, PROCESS, LOCATION, REGION = range(10, 16)
 GROUP, MEMBER, CLASS, INSTANCE, COMM = range(18, 23)
+WINDOW = 24
 SOURCE_LINE, CONTEXT, INTER_COMM = 33, 34, 43
 DEFINITION_FIELDS = {  # all but the clock start with their id
     CLOCK: "nnnN",  # ticks per second, global offset, length, date
@@ -76,6 +84,7 @@ DEFINITION_FIELDS = {  # all but the clock start with their id
     CLASS: "nblbB",  # of metrics: size, members, occurrence, recorder
     INSTANCE: "nnnbn",  # class, recorder, kind of scope, scope
     COMM: "nnnnN",  # name, group, parent, flags
+    WINDOW: "nnn",  # of one-sided communication: name, communicator
     ATTRIBUTE: "nnbN",  # name, type, description
     SOURCE_LINE: "nnn",  # file, line
     CONTEXT: "nnnn",  # region, source line, parent
@@ -95,7 +104,8 @@ def layouts(fields: dict[int, str]) -> np.ndarray:
     return table
 
 
-EVENT_LAYOUTS = layouts(EVENT_FIELDS | _UNREAD_WITHOUT_LENGTH | {ATTRIBUTES: "nr"})
+EVENT_LAYOUTS = layouts(EVENT_FIELDS | UNREAD_WITHOUT_LENGTH | {ATTRIBUTES: "nr"})
+DEFINITION_LAYOUTS, LOCAL_LAYOUTS = layouts(DEFINITION_FIELDS), layouts(LOCAL_FIELDS)
 
 CPU_THREAD, GPU_STREAM, METRIC_ONLY = 1, 2, 3  # types of location
 COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6  # types of group

@@ -15,7 +15,10 @@ from traceprism.formats.otf2.interpreter import MAX_DEPTH, interpret
 from traceprism.formats.otf2.locations import Locations
 from traceprism.formats.otf2.matching import Spill
 from traceprism.formats.otf2.messages import REQUEST
+from traceprism.formats.otf2.pairing import pairing_rules
 from traceprism.formats.otf2.planning import Plan
+from traceprism.formats.otf2.segments import SegmentWriter
+from traceprism.formats.otf2.ticks import LocationClock
 from traceprism.formats.paraver.parser import Census
 from traceprism.model.vocabulary import RUNNING
 from traceprism.store.store import EVENTS, PAIRS, STATES, RecordWriter
@@ -65,8 +68,25 @@ def write_shard(
         output.write(block)
     finally:
         shard = output.close(block)
+    shard.parts |= _keep_records(
+        SegmentWriter(archive, root, f"{index:06}", pairing_rules(plan.records)), threads, definitions, plan, locations
+    )
     write_json(receipt, asdict(shard))
     return shard
+
+
+def _keep_records(
+    writer: SegmentWriter, threads: slice, definitions: Definitions, plan: Plan, locations: Locations
+) -> dict[str, list]:
+    try:
+        for row, thread in enumerate(range(threads.start, threads.stop)):
+            given = {name: column[thread].item() for name, column in plan.threads.items()}
+            clock = LocationClock(*plan.clock[:3], given["offset_ns"], given["drift"])
+            location, events = int(definitions.threads["location"][thread]), given["events"] * (given["size"] > 0)
+            writer.keep(thread, location, events, clock, plan.clock.horizon, locations.files, row)
+    finally:
+        parts = writer.close()
+    return parts
 
 
 def _filled(block: Block) -> int:

@@ -3,33 +3,30 @@
 import hashlib
 import re
 import struct
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from traceprism.formats import numbering
+from traceprism.formats.marks import numbered
 from traceprism.formats.otf2 import encoder, naming, records, regions
+from traceprism.formats.otf2.anchors import Anchor
 from traceprism.formats.otf2.archive import (
-    ANCHOR,
-    CREATOR,
-    MAGIC,
-    PARTIAL,
-    PLAIN_FILES,
-    TRACE_FORMAT,
-    UNCOMPRESSED,
     members_of,
 )
+from traceprism.formats.otf2.copying import copy_archive
+from traceprism.formats.otf2.encoded import chunk_for, definitions_file
 from traceprism.formats.otf2.encoder import CHUNK
+from traceprism.formats.otf2.segments import has_segments
 from traceprism.model.operations import MPI_KINDS
 from traceprism.model.vocabulary import Role
+from traceprism.store.store import Store
 from traceprism.store.stream import Stream
 from traceprism.store.timeline import Callee, Timeline
 from traceprism.support.arrays import offsets
 from traceprism.support.errors import InputError
 
 BUFFER_BYTES = 1 << 26  # of events, held so that each file is opened seldom
-_VERSION, _ANCHOR_FORMAT = bytes([3, 0, 0]), 3
 _ENDING = bytes([records.END_OF_FILE, records.END_OF_BUFFER])
 _EMPTY_HEADER = struct.pack("<BBQQ", records.CHUNK_HEADER, records.LITTLE_ENDIAN, 1, 0)
 _LAST_EVENT = 10  # its place in a chunk's header
@@ -37,13 +34,29 @@ _CREATE_HANDLE, _DESTROY_HANDLE = 17, 18
 _DETAILS = {regions.ROOT: encoder.ROOT, numbering.SENT: encoder.SENT, numbering.RECEIVED: encoder.RECEIVED}
 
 
-def write_archive(stream: Stream, path: Path | None, names: naming.Names) -> int:
-    """Write NAME.otf2, NAME.def and NAME/, none of which exist yet, or with no path nothing. Returns their size."""
-    if path:
-        if path.suffix != ".otf2":
-            raise InputError(f"{path.name}: OTF2's tools need a name followed by .otf2 in lower case")
-        members_of(path)[1].mkdir()
-    return _write(stream, names, path)
+def write_archive(stream: Stream, path: Path | None, store: Store) -> int:
+    """Write NAME.otf2, NAME.def and NAME/, none of which exist yet, or with no path nothing. Returns their size.
+
+    An archive's own records are written where the store has them. Event types are the store's, so a cut that picks
+    some of those is made from the store's tables, as any other input is.
+    """
+    if has_segments(store) and not (stream.selection and stream.selection.event_types):
+        _make_folder(path)
+        return copy_archive(stream, store, path)
+    return convert_stream(stream, path, naming.stored_names(store))
+
+
+def convert_stream(stream: Stream, path: Path | None, names: naming.Names) -> int:
+    """As `write_archive`, from states, events and messages."""
+    _make_folder(path)
+    return _write(numbered(stream), names, path)
+
+
+def _make_folder(anchor: Path | None) -> None:
+    if anchor:
+        if anchor.suffix != ".otf2":
+            raise InputError(f"{anchor.name}: OTF2's tools need a name followed by .otf2 in lower case")
+        members_of(anchor)[1].mkdir()
 
 
 def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
@@ -51,7 +64,10 @@ def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
         timeline = Timeline(stream, sends_at="physical_send_ns", least_line=regions.FIRST_LINE)
     else:  # Paraver's physical send may lie after the sending call
         timeline = Timeline(stream)
-    rank, definitions = naming.location_ranks(stream.threads["rank"], names.ranks), naming.DefinitionRows()
+    rank, definitions = (
+        naming.location_ranks(stream.threads["rank"], names.ranks),
+        naming.DefinitionRows(0, naming.FIRST_STRINGS),
+    )
     files = _EventFiles(members_of(anchor)[1] if anchor else None, rank)
     types, metrics = _metric_types(timeline, stream)
     totals = np.zeros((len(rank), np.count_nonzero(types[:, 0] == encoder.COUNTER)), np.int64)
@@ -69,22 +85,13 @@ def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
     definitions.add(*naming.system_rows(stream.threads, files.locations["events"], names), *metrics)
     definitions.add(*(naming.region_row(at, naming.region_of(own, names)) for at, own in enumerate(timeline.callees)))
     definitions.add(*naming.line_rows(timeline.lines))
-    content, chunk = _definitions_file(definitions.rows)
-    head = _anchor(chunk, len(rank), len(definitions.rows), stream.salvaged, files.digest.digest())
+    encoded = definitions.encoded()
+    content = definitions_file(encoded, chunk := chunk_for(encoded))
+    head = Anchor(CHUNK, chunk, len(rank), len(definitions.rows)).encode(stream.salvaged, files.digest.digest())
     if anchor:
         members_of(anchor)[0].write_bytes(content)
         anchor.write_bytes(head)
     return size + len(content) + len(head)
-
-
-def _anchor(chunk: int, locations: int, definitions: int, salvaged: str | None, identity: bytes) -> bytes:
-    sizes = CHUNK, chunk, PLAIN_FILES, UNCOMPRESSED, locations, definitions
-    head = ANCHOR.pack(
-        records.CHUNK_HEADER, records.LITTLE_ENDIAN, MAGIC, _ANCHOR_FORMAT, TRACE_FORMAT, _VERSION, *sizes
-    )
-    about = PARTIAL + salvaged if salvaged else ""
-    head += "\0".join(["", CREATOR, about, ""]).encode(errors="replace")
-    return head + bytes(4) + identity + bytes(8) + _ENDING  # no properties, and no snapshots or thumbnails
 
 
 def _metric_types(timeline: Timeline, stream: Stream) -> tuple[np.ndarray, list[tuple]]:
@@ -95,9 +102,7 @@ def _metric_types(timeline: Timeline, stream: Stream) -> tuple[np.ndarray, list[
             counts, number = event.role == Role.COUNTER, len(rows) // 2
             value_type = records.DOUBLE if event.floating else records.UINT64 if counts else records.INT64
             table[at] = encoder.COUNTER if counts else encoder.GAUGE, number, value_type, counters
-            rows += naming.metric_rows(
-                number, event, value_type, is_mark=any(m.type == event.type for m in stream.marks)
-            )
+            rows += naming.metric_rows(number, number, event, value_type, is_mark=event.type in stream.mark_types)
             counters += counts
         else:
             table[at, 0] = encoder.COMMUNICATOR if event.type == numbering.COMMUNICATOR else _DETAILS.get(event.type, 0)
@@ -165,37 +170,3 @@ class _EventFiles:
                     file.seek(size - size % CHUNK + _LAST_EVENT)
                     file.write(struct.pack("<Q", events))
         return int(sizes.sum()) + len(sizes) * (records.HEADER_SIZE + 2 * len(_ENDING))
-
-
-def _definitions_file(rows: Iterable[tuple]) -> tuple[bytes, int]:
-    """Its content, and the size of its chunks, which must hold the longest record."""
-    encoded = [_definition(kind, fields) for kind, *fields in rows]
-    chunk = max(records.MIN_CHUNK, 1 << (max(map(len, encoded)) + 64).bit_length())
-    if chunk > records.MAX_CHUNK:
-        raise InputError("the run has more ranks than an OTF2 group can list; write it as .prv")
-    content = bytearray(_EMPTY_HEADER)
-    for record in encoded:
-        if len(record) + 16 > (left := -len(content) % chunk):
-            content += bytes(left) + _EMPTY_HEADER
-        content += record
-    return bytes(content + _ENDING), chunk
-
-
-def _definition(kind: int, fields: list) -> bytes:
-    body = b"".join(
-        _FIELDS[letter](own) for letter, own in zip(records.DEFINITION_FIELDS[kind].lower(), fields, strict=True)
-    )
-    return (bytes([kind, len(body)]) if len(body) < 255 else struct.pack("<BBQ", kind, 255, len(body))) + body
-
-
-def _number(value: int) -> bytes:
-    size = (value.bit_length() + 7) // 8
-    return b"\xff" if value == records.UNDEFINED else bytes([size]) + value.to_bytes(size, "little")
-
-
-_FIELDS = {
-    "b": lambda value: bytes([value]),
-    "n": _number,
-    "l": lambda values: b"".join(map(_number, values)),
-    "s": lambda text: text.replace("\0", " ").encode(errors="replace") + b"\0",
-}

@@ -2,20 +2,20 @@
 
 import io
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from traceprism.formats.marks import numbered
 from traceprism.formats.paraver.formatter import format_records
 from traceprism.formats.paraver.header import Header, read_header
 from traceprism.formats.paraver.originals import FLOAT_DECIMALS, stored_companions, stored_header
 from traceprism.formats.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.formats.paraver.pcf import event_type_block
-from traceprism.model.window import Window
+from traceprism.store.selection import Selection
 from traceprism.store.store import Store
-from traceprism.store.stream import Mark, Records, Stream
+from traceprism.store.stream import Records, Stream
 
 _VIEW = """#ParaverCFG
 ConfigFile.Version: 3.4
@@ -44,9 +44,9 @@ def write_paraver(stream: Stream, path: Path | None, store: Store) -> int:
 
     A whole run keeps its header and its unit of time.
     """
-    header, companions = stored_header(store), stored_companions(store)
-    text = _cut_header(header, store.manifest.name, stream.cut) if stream.cut else header.text()
-    ids, unit = header.object_ids(), 1 if stream.cut else header.unit_ns
+    stream, header, companions = numbered(stream), stored_header(store), stored_companions(store)
+    text = _cut_header(header, store.manifest.name, stream.selection) if stream.selection else header.text()
+    ids, unit = header.object_ids(), 1 if stream.selection else header.unit_ns
     floating = [event.type for event in stream.event_types if event.floating]
 
     def format_lines(records: Records) -> memoryview:
@@ -55,14 +55,14 @@ def write_paraver(stream: Stream, path: Path | None, store: Store) -> int:
     lines = stream.read(format_lines)
     if path is None:
         return len(text) + sum(map(len, lines))
-    if stream.cut:
+    if stream.selection:
         companions[".row"] = companions.get(".row") or thread_row(read_header(io.BytesIO(text), ""))
-    if stream.cut or stream.marks:
-        companions |= _labels_and_views(stream.marks, companions.get(".pcf", b""))
+    if stream.selection or stream.marks:
+        companions |= _labels_and_views(stream, companions.get(".pcf", b""))
     return write_trace(path, text, lines, companions)
 
 
-def _cut_header(header: Header, source: str, cut: Window) -> bytes:
+def _cut_header(header: Header, source: str, cut: Selection) -> bytes:
     # The stamp is the run's own date, so that the same cut is the same file.
     date = re.search(r"\((\d\d)/(\d\d)/(\d{4}) at (\d\d):(\d\d)", header.first_line)
     stamp = "".join(date.group(3, 2, 1, 4, 5)) + "00" if date else "19700101000000"
@@ -80,7 +80,10 @@ def _fixed_point(records: Records, floating: list[int]) -> Records:
     return replace(records, pairs=records.pairs | {"value": values})
 
 
-def _labels_and_views(marks: Sequence[Mark], pcf: bytes) -> dict[str, bytes]:
-    blocks = "".join(event_type_block(m.type, m.label, m.names) for m in marks)
-    views = {f".{m.view}.cfg": _VIEW.format(name=m.label, type=m.type, largest=m.largest).encode() for m in marks}
+def _labels_and_views(stream: Stream, pcf: bytes) -> dict[str, bytes]:
+    marks = dict(zip(stream.mark_types, stream.marks, strict=True)).items()
+    blocks = "".join(event_type_block(number, m.label, m.names) for number, m in marks)
+    views = {
+        f".{m.view}.cfg": _VIEW.format(name=m.label, type=number, largest=m.largest).encode() for number, m in marks
+    }
     return {".pcf": pcf + ("\n" + blocks if blocks else "").encode()} | views
