@@ -66,7 +66,7 @@ class ExtraeVocabulary:
             elif is_line:
                 lines[event[0] % 100] = parse_line(self._label(event))
             else:
-                functions[event[0] % 100] = _known(self._label(event).partition(" [")[0])
+                functions[event[0] % 100] = _known(self._label(event))
         depths = sorted({*functions, *lines}, reverse=True)
         places = ((functions.get(depth), lines.get(depth, Frame())) for depth in depths)
         return tuple(Frame(function, line.file, line.line, line.module) for function, line in places)
