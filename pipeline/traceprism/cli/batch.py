@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 import traceprism
 from traceprism.cli.console import show_progress
+from traceprism.cli.layout import printable
 from traceprism.cli.options import Config, Overrides, Quiet, Salvage, settings_of
-from traceprism.cli.text import printable
 
 Watched = Annotated[Path, Argument(metavar="FOLDER", help="Where traces appear, at any depth.")]
 Results = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder of the catalogue and the results.")]

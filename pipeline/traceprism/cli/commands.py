@@ -10,6 +10,7 @@ from typer import Argument, Option
 import traceprism
 from traceprism.cli import text
 from traceprism.cli.console import show, show_progress
+from traceprism.cli.layout import printable
 from traceprism.cli.options import Config, Overrides, Quiet, Salvage, Verbose, settings_of
 from traceprism.support.units import format_duration, format_size
 
@@ -88,7 +89,7 @@ def export(
     """Write a store as the whole trace again."""
     with show_progress(quiet=quiet):
         written = traceprism.export(folder, output, clusters=clusters)
-    show([f"{text.printable(written['path'])}: {format_size(written['bytes'])} of text"])
+    show([f"{printable(written['path'])}: {format_size(written['bytes'])} of text"])
 
 
 def trim(
@@ -151,4 +152,4 @@ def synth(
     with show_progress(quiet=quiet):
         truth = traceprism.synthesize(output, **program)
     planted = f"{ranks:,} ranks, {truth['program']['iterations']:,} iterations, {format_duration(truth['duration_ns'])}"
-    show([f"{text.printable(str(output))}: {planted}, {format_size(output.stat().st_size)}"])
+    show([f"{printable(str(output))}: {planted}, {format_size(output.stat().st_size)}"])

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from traceprism.cli.text import printable
+from traceprism.cli.layout import printable
 from traceprism.cli.tuning import tune_process
 from traceprism.runtime.launch import ClusterError, detect_launch
 from traceprism.support.errors import InputError

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from traceprism.cli.text import percent, printable, table
+from traceprism.cli.layout import percent, printable, table
 from traceprism.model.results.efficiency import all_factors
 from traceprism.model.results.studies import (
     ComparedRun,

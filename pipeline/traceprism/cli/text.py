@@ -1,11 +1,12 @@
 """Results as short text for a terminal or a job's log."""
 
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import cast
 
-from traceprism.model.results.clustering import Clustering
+from traceprism.cli.cluster_text import cluster_lines
+from traceprism.cli.layout import percent, printable, table
 from traceprism.model.results.commands import TraceInfo
 from traceprism.model.results.cuts import LoopCut, WindowCut
 from traceprism.model.results.efficiency import Efficiency, rank_factors
@@ -18,25 +19,6 @@ from traceprism.support.layout import REPORT
 from traceprism.support.units import counted, format_duration, format_size
 
 _ROWS, _FINDINGS = 8, 3
-
-
-def printable(text: str) -> str:
-    """Text from a trace or a file name cannot move the cursor or change the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """The first and last columns are text, the others numbers."""
-    cells = [list(heads), *([printable(str(cell)) for cell in row] for row in rows)]
-    first, *widths, _ = (max(len(row[column]) for row in cells) for column in range(len(heads)))
-    return [
-        "  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:-1], widths, strict=True), row[-1]]).rstrip()
-        for row in cells
-    ]
 
 
 def _runtime_ns(trace: StoredTrace) -> int:
@@ -72,7 +54,7 @@ def summary_lines(summary: Summary, folder: str) -> list[str]:
         lines.append(
             f"Ranks unlike the rest: {', '.join(map(str, unusual[:_ROWS]))}" + ", ..." * (len(unusual) > _ROWS)
         )
-    lines += ["", *_loop_lines(summary["regions"]), "", *_cluster_lines(summary["clustering"])]
+    lines += ["", *_loop_lines(summary["regions"]), "", *cluster_lines(summary["clustering"])]
     if metrics := summary["metrics"]:
         lines += ["", *_metric_lines(metrics)]
     if summary["trimmed"]:
@@ -132,17 +114,6 @@ def _loop_lines(regions: list[Region]) -> list[str]:
         "Loops",
         *table(("id", "iterations", "period", "from", "to", "efficiency", "confidence", "evidence"), rows),
     ]
-
-
-def _cluster_lines(clustering: Clustering) -> list[str]:
-    if not (clusters := clustering["clusters"]):
-        return ["No clusters found"]
-    score = "" if clustering["spmd_score"] is None else f", SPMD score {clustering['spmd_score']:.2f}"
-    rows = [
-        (cluster["id"], f"{cluster['bursts']:,}", percent(cluster["time_share"]), "") for cluster in clusters[:_ROWS]
-    ]
-    head = f"Clusters: {len(clusters)}, noise {percent(clustering['noise_time_share'])} of the time{score}"
-    return [head, *table(("id", "bursts", "time", ""), rows)]
 
 
 def _metric_lines(metrics: Metrics) -> list[str]:
