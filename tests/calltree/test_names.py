@@ -19,7 +19,7 @@ from traceprism.model.symbols import short_name
         ("__omp_offloading_fd02_1a2b_saxpy_l12", "saxpy"),
         ("ns::f(int) [clone ._omp_fn.1]", "ns::f"),
         ("a::tmp [a::tmp<a::F<b, c> > a::grad<b>::apply(a::F<b> const&) const]", "a::grad::apply"),
-        ("move(float const (*) [move(float const (*) [3], int)]", "move"),
+        ("move(float (*) [3], a::Ref [move(float (*) [3], a::Ref<b>)]", "move"),
         ("std::string a::b::c::name[abi:cxx11]()", "b::c::name"),
         ("void (anonymous namespace)::run<3>(int)", "run"),
         ("a::S& a::operator>>(a::S&, int&)", "a::operator>>"),
@@ -77,3 +77,16 @@ def test_instrumented_functions_name_the_calls_and_regions_within_them(tmp_path)
     for column in ("context", "site"):
         found = dict(zip(calls["begin_ns"].tolist(), map(names.function, calls[column].tolist()), strict=True))
         assert found == {0: "step", 10: "step", 20: "flux", 60: "step"}
+
+
+def test_a_site_that_several_functions_call_is_named_only_in_each_context(tmp_path):
+    records = [prv.state(0, 0, 100)]
+    for begin, function in ((0, 1), (50, 2)):
+        records += [prv.event(0, begin, prv.FUNCTION, function), prv.event(0, begin + 40, prv.FUNCTION, 0)]
+        records += [prv.event(0, begin + 10, prv.COLLECTIVE, 10), prv.event(0, begin + 20, prv.COLLECTIVE, 0)]
+    (tmp_path / "t.pcf").write_text(labels([([prv.FUNCTION], {"dot": 1, "norm": 2})]))
+    _, activity = derived(tmp_path, prv.write(tmp_path / "t.prv", records))
+    calls, names = activity.calls.read(), Names(activity)
+    reductions = calls["depth"] == 1
+    assert list(map(names.function, calls["context"][reductions].tolist())) == ["dot", "norm"]
+    assert list(map(names.function, calls["site"][reductions].tolist())) == [None, None]

@@ -98,16 +98,29 @@ class Names:
             yield node
             node = self._contexts.get(node.parent)
 
+    def forked_at(self, node: Context) -> Context | None:
+        """For the outermost span of a worker thread, the same span on the thread that forks it, if there is only one."""
+        others = [other for other in self._contexts_of_site.get(node.site, ()) if other.parent != ROOT]
+        if node.parent != ROOT or node.operation not in ENCLOSING or len(others) != 1:
+            return None
+        operations = node.operation, self._contexts[others[0].parent].operation
+        return (
+            others[0]
+            if Operation.PARALLEL_REGION in operations and node not in self.ancestors(others[0].context)
+            else None
+        )
+
     def _is_stripped(self, frame: Frame) -> bool:
         return not frame.line and bool(frame.module) and frame.module in self._stripped_files
 
     def _node(self, context: int) -> Context | None:
-        return self._contexts.get(context) or self._usual_context.get(context)
+        return self._contexts.get(context) or next(iter(self._contexts_of_site.get(context, ())), None)
 
     def _users_frame(self, context: int) -> Frame | None:
+        if context not in self._contexts:  # a site, which has a function only if all its contexts agree on one
+            frames_of_site = [self.frame(node.context) for node in self._contexts_of_site.get(context, ())]
+            return frames_of_site[0] if len({frame and frame.function for frame in frames_of_site}) == 1 else None
         path = list(self.ancestors(context))
-        if not path:
-            return None
         frames = [node.frame for node in path if node.operation in _NAMED]
         if is_call := path[0].operation not in ENCLOSING:
             # The call's own stack has the lines that make the call; the tree has where instrumented functions begin.
@@ -117,8 +130,7 @@ class Names:
             users = [frame for frame in users if not self.is_wrapper(frame)] or users[::-1]
         if users:
             return users[0]
-        forked = self._usual_context.get(path[-1].site)  # a worker thread's region lies where it was forked
-        return self.frame(forked.context) if forked and forked.parent != ROOT and forked not in path else None
+        return self.frame(fork.context) if (fork := self.forked_at(path[-1])) else None
 
     def _callers(self, call: Context, around: Sequence[Frame]) -> list[Frame]:
         """Innermost first. A line without a function is in the function around the call."""
@@ -128,13 +140,12 @@ class Names:
         return callers
 
     @cached_property
-    def _usual_context(self) -> dict[int, Context]:
-        """For each site its outermost context within another, or else its only one."""
-        usual: dict[int, Context] = {}
+    def _contexts_of_site(self) -> dict[int, list[Context]]:
+        contexts = defaultdict[int, list[Context]](list)
         for node in self._contexts.values():
-            if node.site and (node.site not in usual or usual[node.site].parent == ROOT):
-                usual[node.site] = node
-        return usual
+            if node.site:
+                contexts[node.site].append(node)
+        return dict(contexts)
 
     @cached_property
     def _stacks(self) -> set[tuple[Frame, ...]]:

@@ -4,7 +4,9 @@ import re
 from functools import lru_cache
 
 _SUFFIX = re.compile(r" ?\[(?:clone |abi:)[^\]]*\]")
-_BOTH_FORMS = re.compile(r".+? \[(?P<full>.*\(.*)\]")  # a name cut short, and then the whole C++ signature
+_BOTH_FORMS = re.compile(
+    r"(?P<short>.+?) \[(?P<full>(?P=short).*)\]"
+)  # a name cut short, and then the whole C++ signature
 _COMPILER_COPY = re.compile(
     r"(\._?omp_fn\.\d+|\.omp_outlined\S*|\.(?:constprop|isra|part|cold|lto_priv|llvm|extracted)(?:\.\d+)?)+$"
     r"|\$omp\$.*"
