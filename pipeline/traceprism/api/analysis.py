@@ -1,6 +1,5 @@
 """Analysing a trace."""
 
-import json
 from os import PathLike
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from traceprism.formats.table import open_trace
 from traceprism.model.results.summary import Summary
 from traceprism.model.results.trace import StoredTrace
 from traceprism.runtime.placement import collective
-from traceprism.runtime.workspace import SUMMARY, Stage, Workspace, open_workspace
+from traceprism.runtime.workspace import Stage, Workspace, open_workspace
 from traceprism.settings.model import Settings
 from traceprism.store.manifest import read_manifest
 from traceprism.support.errors import InputError
@@ -38,7 +37,7 @@ def analyze(trace: str | PathLike, output: str | PathLike, settings: Settings | 
     stage_inputs(settings.clustering)  # a bad XML is refused before any long work
     source = None if Path(trace).is_dir() and Path(trace).resolve() == folder.resolve() else open_trace(Path(trace))
     with open_workspace(folder, existing=not source) as workspace:
-        store = store_stage(workspace, source, settings, derived=True) if source else stages.stored_stage(workspace)
+        store = store_stage(workspace, source, settings, derived=True) if source else stages.whole_store(workspace)
         return Result(folder, _analyze_store(workspace, store, settings))
 
 
@@ -48,9 +47,8 @@ def cluster(folder: str | PathLike, settings: Settings | None = None) -> Result:
 
     The other sections keep the values of the folder's last analysis.
     """
-    settings, summary = settings or Settings(), Path(folder) / SUMMARY
-    if summary.exists():
-        earlier = json.loads(summary.read_text())["settings"]
+    settings, earlier = settings or Settings(), Workspace(Path(folder)).last_settings()
+    if earlier:
         settings = Settings.model_validate(earlier | {"run": settings.run, "clustering": settings.clustering})
     return analyze(folder, folder, settings)
 

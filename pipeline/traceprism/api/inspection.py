@@ -4,7 +4,7 @@ import tempfile
 from os import PathLike
 from pathlib import Path
 
-from traceprism.api.stages import derive_model, describe_trace
+from traceprism.api.stages import derive_model, describe_trace, fresh_bursts
 from traceprism.formats.table import recognise
 from traceprism.model.results.commands import TraceInfo
 from traceprism.runtime.placement import alone
@@ -28,7 +28,7 @@ def info(path: str | PathLike, *, salvage: bool = False) -> TraceInfo:
     is_output = path.is_dir() and ((path / STORE / MANIFEST).exists() or not recognise(path))
     if is_output:
         manifest, workspace = read_manifest(path / STORE), Workspace(path)
-        if workspace.current(BURSTS):
+        if fresh_bursts(workspace):
             return _info(manifest, read_index(path / BURSTS))
 
     with alone(), tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:  # no other node sees it

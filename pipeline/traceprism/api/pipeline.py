@@ -1,6 +1,7 @@
 """Everything after the bursts: the stages in their folders, each keyed by what it depends on, and the summary."""
 
 import shutil
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +32,7 @@ from traceprism.store.store import Store
 from traceprism.structure import iterations
 from traceprism.structure.stage import find_structure
 from traceprism.support.atomic import replacing, write_json
+from traceprism.support.code_key import code_key, source_key
 from traceprism.support.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 
 _PROFILE_ROWS = 50
@@ -77,13 +79,19 @@ class _Run:
             shutil.copyfile(replay.path / iterations.FILE, copy)
         return structure.result().result | replay.result | found
 
+    def _stage(self, name: str, after: Stage, inputs: object, build: Callable, *uses: Callable) -> Stage:
+        """Keyed by this file, and by the modules of a partial builder's function and of whatever else it `uses`."""
+        functions = (build.func, *uses) if isinstance(build, partial) else uses or (build,)
+        code = code_key(*(function.__module__ for function in functions)) + source_key(__name__)
+        return self.workspace.stage(name, after, inputs, build, code=code)
+
     def _signals(self) -> Stage:
         build = partial(write_signals, self.store, self.activity, settings=self.settings.signals)
-        return self.workspace.stage(SIGNALS, self.bursts, self.settings.signals.model_dump(), build)
+        return self._stage(SIGNALS, self.bursts, self.settings.signals.model_dump(), build)
 
     def _structure(self) -> Stage:
         build = partial(find_structure, self.store, self.activity, settings=self.settings.structure)
-        return self.workspace.stage(STRUCTURE, self.bursts, self.settings.structure.model_dump(), build)
+        return self._stage(STRUCTURE, self.bursts, self.settings.structure.model_dump(), build)
 
     def _clusters(self, structure: Future[Stage]) -> Stage:
         """Only the clusters' trends wait for the structure."""
@@ -95,26 +103,26 @@ class _Run:
         settings = self.settings.clustering
         build = partial(cluster_bursts, self.store, self.activity, settings=settings, iterations=main_iterations)
         inputs = [stage_inputs(settings), self.settings.structure.model_dump()]
-        return self.workspace.stage(CLUSTERS, self.bursts, inputs, build)
+        return self._stage(CLUSTERS, self.bursts, inputs, build, find_structure)
 
     def _metrics(self, structure: Stage) -> Stage:
         settings, bins = self.settings.metrics, self.settings.signals.bins
         timeline = Timeline(structure.result["phases"], _loops(structure)[1])
         build = partial(measure_metrics, self.store, self.activity, settings=settings, bins=bins, timeline=timeline)
-        return self.workspace.stage(METRICS, structure, metrics_inputs(settings, bins), build)
+        return self._stage(METRICS, structure, metrics_inputs(settings, bins), build)
 
     def _replay(self, structure: Stage, clusters: Stage) -> Stage:
         def build(folder: Path) -> object:
             return replay_run(self.store, self.activity, folder, settings, *_loops(structure), clusters.path)
 
         settings = self.settings.replay
-        return self.workspace.stage(REPLAY, clusters, settings.model_dump(), build)
+        return self._stage(REPLAY, clusters, settings.model_dump(), build, replay_run)
 
     def _trim(self, structure: Stage, clusters: Stage) -> Stage:
         suffix, settings = reader_of(self.store.manifest.format).cut_suffix, self.settings.trim
         cutter = Cutter(self.store, self.activity, *_loops(structure), clusters.path, WRITERS[suffix].of(self.store))
         build = partial(cutter.write_representatives, settings=settings, suffix=suffix)
-        return self.workspace.stage(TRIMMED, clusters, settings.model_dump(), build)
+        return self._stage(TRIMMED, clusters, settings.model_dump(), build, reader_of)
 
 
 def _loops(structure: Stage) -> tuple[list[MeasuredRegion], Path]:

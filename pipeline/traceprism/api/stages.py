@@ -1,14 +1,17 @@
 """The stages that both analysing and cutting start from."""
 
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from traceprism.formats.protocol import Trace
-from traceprism.formats.table import vocabulary_of
+from traceprism.formats.table import reader_of, vocabulary_of
 from traceprism.model.results.trace import StoredTrace
-from traceprism.runtime.workspace import Stage, Workspace, require_space
+from traceprism.runtime.records import UNKNOWN
+from traceprism.runtime.workspace import Stage, Workspace, require_space, stage_key
 from traceprism.settings.model import Settings
-from traceprism.store.manifest import Manifest
+from traceprism.store.manifest import Manifest, read_manifest
+from traceprism.support.code_key import code_key
 from traceprism.support.errors import InputError
 from traceprism.support.layout import BURSTS, STORE
 lazy from traceprism.spans.derive import derive_activity
@@ -21,6 +24,11 @@ def store_stage(workspace: Workspace, trace: Trace, settings: Settings, *, deriv
     """The store of `trace`. A folder belongs to one trace: the same file, or the same content elsewhere."""
     origin = {"path": str(trace.path.resolve()), "content": trace.content_id()}
     if (present := workspace.finished(STORE)) and not present.result.items() & origin.items():
+        if present.result["content"] == UNKNOWN:
+            raise InputError(
+                f"{workspace.path}: is a copy that does not say which trace it holds; choose a new folder, "
+                "or give this one in place of the trace to analyse its store"
+            )
         raise InputError(
             f"{workspace.path}: holds the results of another trace ({present.result['path']}); choose a new folder"
         )
@@ -32,17 +40,41 @@ def store_stage(workspace: Workspace, trace: Trace, settings: Settings, *, deriv
         return origin
 
     inputs = [trace.path.name, trace.fingerprint(), settings.ingest.model_dump()]
-    return workspace.stage(STORE, None, inputs, build, resumable=True)
+    stage = workspace.stage(STORE, None, inputs, build, code=code_key(trace.parser), resumable=True)
+    return stage if stage.result == origin else workspace.amend(stage, origin)  # the trace has moved
 
 
 def stored_stage(workspace: Workspace) -> Stage:
+    """The store as it is, whichever code made it: its trace may be gone."""
     if not (stage := workspace.finished(STORE)):
         raise InputError(f"{workspace.path}: holds no finished store; run `traceprism ingest` or `analyze` first")
     return stage
 
 
+def whole_store(workspace: Workspace) -> Stage:
+    """The store, unless it has lost records."""
+    stage = stored_stage(workspace)
+    for name in stage.damaged():
+        if name.endswith(".parquet"):
+            raise InputError(f"{stage.path / name}: missing or changed; analyse {stage.result['path']} to repair it")
+    return stage
+
+
 def bursts_stage(workspace: Workspace, store: Stage) -> Stage:
-    return workspace.stage(BURSTS, store, None, lambda folder: derive_model(Store(store.path), folder))
+    build = partial(derive_model, Store(store.path))
+    return workspace.stage(BURSTS, store, None, build, code=_bursts_code(store))
+
+
+def fresh_bursts(workspace: Workspace) -> Stage | None:
+    """The bursts, if they are what `bursts_stage` would make now."""
+    store, bursts = workspace.finished(STORE), workspace.finished(BURSTS)
+    fresh = store and bursts and bursts.key == stage_key(store, None, _bursts_code(store)) and not bursts.damaged()
+    return bursts if fresh else None
+
+
+def _bursts_code(store: Stage) -> str:
+    reader = reader_of(read_manifest(store.path).format)  # its module imports the vocabulary
+    return code_key("traceprism.spans.derive", reader.vocabulary.__module__)
 
 
 def derive_model(store: Store, folder: Path) -> None:

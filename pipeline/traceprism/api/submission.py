@@ -15,7 +15,8 @@ from traceprism.batch.discovery import plain_name, require_sweepable
 from traceprism.batch.sizing import Shape, size_job
 from traceprism.formats.table import name_of, open_trace, trace_named
 from traceprism.model.results.commands import Scheduled, Submitted
-from traceprism.runtime.workspace import PRIVATE, require_output_folder
+from traceprism.runtime.records import PRIVATE
+from traceprism.runtime.workspace import require_output_folder
 from traceprism.settings.model import Settings
 from traceprism.support.atomic import replacing
 from traceprism.support.errors import InputError

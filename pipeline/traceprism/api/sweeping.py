@@ -26,9 +26,10 @@ from traceprism.report.index import write_index_page
 from traceprism.runtime.launch import ClusterError
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
-from traceprism.runtime.workspace import BusyError, DiskFullError, NoSpaceError, open_workspace
+from traceprism.runtime.workspace import DiskFullError, NoSpaceError, open_workspace
 from traceprism.settings.model import Settings
 from traceprism.support.errors import SALVAGE_HINT, InputError
+from traceprism.support.locks import BusyError
 
 MAX_ATTEMPTS = 3  # at a trace whose analysis breaks or is killed, rather than refuses it
 

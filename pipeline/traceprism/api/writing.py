@@ -34,6 +34,7 @@ def export(folder: str | PathLike, output: str | PathLike, *, clusters: bool = T
     """Write every record of a store as .prv, .prv.gz, .otf2 or .json, with the clusters if it has been analysed."""
     workspace, path, writer = Workspace(Path(folder)), Path(output), writer_for(Path(output))
     stored = _stored(workspace, path)
+    stages.whole_store(workspace)
     store = Store(stored.path)
     text_size = store.manifest.text_bytes * reader_of(store.manifest.format).text_ratio
     require_space(path.parent, int(text_size / writer.text_ratio))

@@ -10,7 +10,7 @@ from pathlib import Path
 from traceprism.formats.protocol import Trace
 from traceprism.formats.table import discover, name_of
 from traceprism.runtime.progress import log
-from traceprism.runtime.workspace import PRIVATE
+from traceprism.runtime.records import is_output_folder
 from traceprism.support.errors import InputError
 
 _RUN_NUMBERS = re.compile(r"(?:[-_.](?:run|job)?\d[\dT]*)+$")
@@ -54,7 +54,7 @@ def require_sweepable(folder: Path, output: Path) -> None:
 def find_traces(folder: Path) -> Iterator[Found]:
     """Leaves out hidden names, links to folders, and what traceprism has written."""
     for parent, folders, files in os.walk(folder, onerror=lambda error: log.warning("not searched: %s", error)):
-        if PRIVATE in folders:
+        if folders and is_output_folder(Path(parent)):
             folders.clear()
             continue
         found = list(filter(None, map(look_at, discover(Path(parent), [name for name in files if name[0] != "."]))))

@@ -3,23 +3,33 @@
 import errno
 import hashlib
 import json
+import os
 import shutil
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from importlib.metadata import version
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-lazy from filelock import FileLock, Timeout
-
 from traceprism.runtime.progress import log
-from traceprism.support.atomic import write_json
+from traceprism.runtime.records import (
+    PRIVATE,
+    RECORDS,
+    SUMMARY,
+    UNKNOWN,
+    adopt,
+    is_output_folder,
+    read_record,
+    write_record,
+)
+from traceprism.runtime.stage_files import Listing, damaged_files, keep, make_room, move_in
 from traceprism.support.errors import InputError
+from traceprism.support.files import checksum, files_in
+from traceprism.support.locks import BusyError, LockCheck, locked
 from traceprism.support.units import format_size
 
-PRIVATE = ".traceprism"
-SUMMARY = "summary.json"
+_WITHDRAWN = f"{RECORDS}/withdrawn-summary"
 
 
 class NoSpaceError(InputError):
@@ -28,10 +38,6 @@ class NoSpaceError(InputError):
 
 class DiskFullError(OSError):
     """The disk or the quota ran out on the way."""
-
-
-class BusyError(InputError):
-    """Another run holds the folder."""
 
 
 def require_space(folder: Path, needed: int) -> None:
@@ -50,57 +56,89 @@ class Stage:
     key: str
     result: Any
     basis: list[str] | None  # the name and key of the stage it was built on
+    files: Listing
+
+    def damaged(self) -> list[str]:
+        """Its files that are gone or changed."""
+        return damaged_files(self.path, self.files)
+
+
+def stage_key(after: Stage | None, inputs: Any, code: str) -> str:
+    basis = [after.path.name, after.key] if after else None
+    return hashlib.sha256(json.dumps([code, basis, inputs], sort_keys=True).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """An output folder. Only one that `open_workspace` gave may be written."""
+
     path: Path
+    require_lock: LockCheck = field(default=lambda: None, compare=False)
+    claimed: set[str] = field(default_factory=set, compare=False)
+    claiming: threading.Lock = field(default_factory=threading.Lock, compare=False)  # stages run side by side
 
     def stage(
-        self, name: str, after: Stage | None, inputs: Any, build: Callable[[Path], Any], *, resumable: bool = False
+        self,
+        name: str,
+        after: Stage | None,
+        inputs: Any,
+        build: Callable[[Path], Any],
+        *,
+        code: str,
+        resumable: bool = False,
     ) -> Stage:
-        """The folder `name`, made by `build(folder)` unless it already exists for that earlier stage and `inputs`.
+        """The folder `name`, made by `build(folder)` unless it is there, whole, for that basis, inputs and code.
 
-        `inputs` and the builder's result are JSON values. The builder works in a private folder that replaces the
-        old one only when it is complete. A `resumable` builder gets its folder back as an interrupted run left it.
+        `inputs` and the builder's result are JSON values, and `code` is a `code_key`. The builder works in a private
+        folder, whose files replace the old ones only when it is complete. A `resumable` builder gets its folder back
+        as an interrupted run left it.
         """
-        basis = [after.path.name, after.key] if after else None
-        key = hashlib.sha256(json.dumps([version("traceprism"), basis, inputs], sort_keys=True).encode()).hexdigest()[
-            :24
-        ]
+        key = stage_key(after, inputs, code)
         if (finished := self.finished(name)) and finished.key == key:
-            log.info("%s: up to date", name)
-            return finished
+            if not (damaged := finished.damaged()):
+                log.info("%s: up to date", name)
+                return finished
+            log.warning("%s: missing or changed, so %s is made again", finished.path / damaged[0], name)
 
-        final, private = self.path.absolute() / name, self.path.absolute() / PRIVATE  # workers start elsewhere
+        private = self.path.absolute() / PRIVATE  # workers start elsewhere
         unfinished = private / f"{name}.{key}.partial"
         for stale in private.glob(f"{name}.*.partial"):
             if not (resumable and stale == unfinished):
                 shutil.rmtree(stale)
-        self.claim(name)
+        self._require_ours(name)
         unfinished.mkdir(exist_ok=True)
         try:
-            result = build(unfinished)
+            result = json.loads(json.dumps(build(unfinished)))
         except InputError as error:
             if not (isinstance(error, NoSpaceError) and any(unfinished.iterdir())):  # good shards wait for room
                 shutil.rmtree(unfinished, ignore_errors=True)
             raise
+        files, basis = self._replace(name, unfinished), [after.path.name, after.key] if after else None
+        return self.amend(Stage(self.path.absolute() / name, key, None, basis, files), result)
+
+    def _replace(self, name: str, unfinished: Path) -> Listing:
+        """Wherever this is interrupted, the record lists the files of ours that are in the folder."""
+        self.require_lock()
+        self._require_ours(name)
         self.withdraw_summary()
-        write_json(private / f"{name}.json", {"key": None})
-        if final.exists():
-            shutil.rmtree(final)
-        unfinished.rename(final)
-        write_json(private / f"{name}.json", {"key": key, "basis": basis, "result": result})
-        return Stage(final, key, json.loads(json.dumps(result)), basis)
+        new = {file: checksum(unfinished / file) for file in files_in(unfinished)}
+        if record := read_record(self.path, name):
+            write_record(self.path, name, record | {"key": None})
+            make_room(self.path / name, record.get("files"), new)
+        write_record(self.path, name, {"key": None, "files": {file: (found, 0) for file, found in new.items()}})
+        return move_in(unfinished, self.path / name, new)
+
+    def amend(self, stage: Stage, result: Any) -> Stage:
+        """Record the stage as finished, with this result."""
+        name = stage.path.name
+        write_record(self.path, name, {"key": stage.key, "basis": stage.basis, "result": result, "files": stage.files})
+        return replace(stage, result=result)
 
     def finished(self, name: str) -> Stage | None:
-        try:
-            record = json.loads((self.path / PRIVATE / f"{name}.json").read_text())
-        except OSError, ValueError:
+        record, path = read_record(self.path, name), self.path.absolute() / name
+        if not (record and (key := record["key"]) and path.is_dir()):
             return None
-        path = self.path.absolute() / name
-        complete = record["key"] and path.is_dir()
-        return Stage(path, record["key"], record["result"], record["basis"]) if complete else None
+        return Stage(path, key, record["result"], record.get("basis"), record.get("files", {}))
 
     def current(self, name: str) -> Stage | None:
         """A finished stage, unless one that it was built on has since been replaced."""
@@ -111,13 +149,28 @@ class Workspace:
         return stage
 
     def claim(self, name: str) -> Path:
-        """The path of the output `name`, unless the user has put something of their own there."""
-        record = self.path / PRIVATE / f"{name}.json"
-        if not record.exists():
-            if (self.path / name).exists():
-                raise InputError(f"{self.path / name}: not written by traceprism, so it is not replaced; move it away")
-            write_json(record, {"key": None})
-        return self.path / name
+        """The path of the output `name`, for us to write. If the user has changed our file there, a copy is kept."""
+        path = self.path / name
+        self.require_lock()
+        with self.claiming:
+            if name not in self.claimed:
+                self._require_ours(name)
+                record = read_record(self.path, name)
+                if record and path.is_file() and record.get("checksum") not in (None, checksum(path)):
+                    keep(self.path, name, copy=True)
+                write_record(self.path, name, {"key": None})
+                self.claimed.add(name)
+        return path
+
+    def seal(self) -> None:
+        """Note the content of the claimed files, so that the next run can tell whether someone has changed them."""
+        for name in self.claimed:
+            written = checksum(self.path / name) if (self.path / name).is_file() else UNKNOWN
+            write_record(self.path, name, {"key": None, "checksum": written})
+
+    def _require_ours(self, name: str) -> None:
+        if os.path.lexists(self.path / name) and not read_record(self.path, name):
+            raise InputError(f"{self.path / name}: not written by traceprism, so it is not replaced; move it away")
 
     def require_outside_stages(self, path: Path) -> None:
         root = self.path.resolve()
@@ -126,13 +179,25 @@ class Workspace:
 
     def withdraw_summary(self) -> None:
         """The summary vouches for the folder, so it goes before anything that it describes changes."""
-        self.claim(SUMMARY).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            self.claim(SUMMARY).replace(self.path / _WITHDRAWN)
+
+    def last_settings(self) -> dict[str, Any]:
+        """Those of the last analysis that finished, even if a later one was interrupted."""
+        for path in (self.path / SUMMARY, self.path / _WITHDRAWN):
+            try:
+                return json.loads(path.read_text())["settings"]
+            except FileNotFoundError, NotADirectoryError:
+                continue
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(f"{path}: its settings cannot be read: {error}") from None
+        return {}
 
 
 def require_output_folder(path: Path) -> None:
     try:
         # In this order, because a rival run may be making the folder.
-        if path.exists() and any(path.iterdir()) and not (path / PRIVATE).is_dir():
+        if path.exists() and any(path.iterdir()) and not is_output_folder(path):
             raise InputError(f"{path}: holds files that traceprism did not write; choose a new or empty folder")
     except OSError as error:
         raise InputError(f"{path}: cannot be the output folder: {error.strerror}") from None
@@ -141,29 +206,34 @@ def require_output_folder(path: Path) -> None:
 @contextmanager
 def open_workspace(path: Path, *, existing: bool = False) -> Iterator[Workspace]:
     """Lock `path`, which must be new, empty or already an output folder."""
-    private = path / PRIVATE
-    if existing and not private.is_dir():
+    if existing and not is_output_folder(path):
         raise InputError(f"{path}: not a folder written by `traceprism ingest` or `analyze`")
     require_output_folder(path)
-    try:
-        private.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(private / "lock")
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise BusyError(f"{path}: another traceprism run is writing here") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot be the output folder: {error.strerror}") from None
-    try:
-        yield Workspace(path)
-    except InputError:
-        if list(path.iterdir()) == [private] and not any(private.glob("*.partial")):  # nothing was made
-            with suppress(OSError):
-                shutil.rmtree(private)
-        raise
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            full = "the disk is full" if error.errno == errno.ENOSPC else "the disk quota is used up"
-            raise DiskFullError(f"{path}: {full}; make room, and the same command resumes the run") from error
-        raise
-    finally:
-        lock.release()
+    with ExitStack() as held:
+        try:
+            (private := path / PRIVATE).mkdir(parents=True, exist_ok=True)
+            workspace = Workspace(path, held.enter_context(locked(private / "lock", path)))
+            adopt(path)
+        except OSError as error:
+            raise InputError(f"{path}: cannot be the output folder: {error.strerror}") from None
+        try:
+            yield workspace
+        except InputError:
+            if {entry.name for entry in path.iterdir()} <= {PRIVATE, RECORDS} and _is_bare(private):  # nothing was made
+                workspace.claimed.clear()
+                for name in (RECORDS, PRIVATE):
+                    shutil.rmtree(path / name, ignore_errors=True)
+            raise
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                full = "the disk is full" if error.errno == errno.ENOSPC else "the disk quota is used up"
+                raise DiskFullError(f"{path}: {full}; make room, and the same command resumes the run") from error
+            raise
+        finally:
+            with suppress(OSError, BusyError):
+                workspace.require_lock()
+                workspace.seal()
+
+
+def _is_bare(private: Path) -> bool:
+    return all(entry.name.startswith("lock") for entry in private.iterdir())
