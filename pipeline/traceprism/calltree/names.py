@@ -99,7 +99,7 @@ class Names:
             node = self._contexts.get(node.parent)
 
     def forked_at(self, node: Context) -> Context | None:
-        """For the outermost span of a worker thread, the same span on the thread that forks it, if there is only one."""
+        """For a worker thread's outermost span, the same span on the thread that forks it, if there is only one."""
         others = [other for other in self._contexts_of_site.get(node.site, ()) if other.parent != ROOT]
         if node.parent != ROOT or node.operation not in ENCLOSING or len(others) != 1:
             return None
