@@ -40,8 +40,8 @@ class Heights:
             return begin[kept], end[kept], np.ones(np.count_nonzero(kept))
         before, after, length = rows["before"], rows["after"], np.maximum(end - begin, 1)
         kept = end > begin
-        if self.form == Form.LEVEL:
-            height = before
+        if self.form in (Form.LEVEL, Form.PAST_LEVEL):
+            height = before if self.form == Form.LEVEL else after
         elif self.form == Form.POWER:
             # A sensor that smooths exponentially reads r where lag * dr/dt = power - r.
             height = (before + after) / 2 + self.lag_ns * (after - before) / length

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 
 from traceprism.model.results.metrics import SignalKind
-from traceprism.model.vocabulary import EventType, Role
+from traceprism.model.vocabulary import Covers, EventType, Role
 from traceprism.runtime.progress import log
 from traceprism.settings.metrics import MetricsSettings
 
@@ -22,6 +22,7 @@ class Form(Enum):
     """How the values of one thread become a height over time."""
 
     LEVEL = auto()  # each holds until the next
+    PAST_LEVEL = auto()  # each has held since the previous one
     POWER = auto()  # samples of a continuous quantity: the trapezoid rule
     TOTAL = auto()  # running totals: their difference is spread over the time between them
     INCREASE = auto()  # each is spread over the time since the previous one
@@ -40,7 +41,7 @@ class Series:
 
     @property
     def kind(self) -> SignalKind:
-        return "power" if self.sensor else "level" if self.form == Form.LEVEL else "rate"
+        return "power" if self.sensor else "level" if self.form in (Form.LEVEL, Form.PAST_LEVEL) else "rate"
 
 
 def choose_series(events: Sequence[EventType], settings: MetricsSettings) -> list[Series]:
@@ -76,15 +77,20 @@ def _matches(event: EventType, patterns: Iterable[str]) -> bool:
 def _describe(name: str, event: EventType, settings: MetricsSettings) -> Series:
     unit = None if event.unit in ("", "#") else event.unit
     quantity, factor = _quantity(event.label, unit)
-    counted = Form.INCREASE if event.role == Role.COUNTER else Form.TOTAL if _matches(event, settings.totals) else None
+    increases, past = (
+        event.role == Role.COUNTER or event.covers == Covers.PAST_INCREASE,
+        event.covers == Covers.PAST_LEVEL,
+    )
+    counted = Form.INCREASE if increases else Form.TOTAL if _matches(event, settings.totals) else None
+    level, power = (Form.PAST_LEVEL, Form.PAST_LEVEL) if past else (Form.LEVEL, Form.POWER)
     if _matches(event, settings.power):
-        form = counted or Form.POWER
+        form = counted or power
     elif quantity == "energy":
-        form = counted or Form.TOTAL
+        form = counted or (Form.INCREASE if past else Form.TOTAL)
     elif quantity == "power" and not counted:
-        form = Form.POWER
+        form = power
     else:
-        return Series(name, event.label, (event,), counted or Form.LEVEL, f"{unit or 1}/s" if counted else unit)
+        return Series(name, event.label, (event,), counted or level, f"{unit or 1}/s" if counted else unit)
     if isinstance(settings.scale, dict):
         factor = next((scale for pattern, scale in settings.scale.items() if _matches(event, [pattern])), factor)
     else:

@@ -72,6 +72,7 @@ class Operation(IntEnum):
     # The tracer
     FLUSH = auto()  # it writes its buffer
     UNTRACED = auto()  # it is switched off
+    SWITCHED_OUT = auto()  # the operating system has taken the thread off its CPU
 
 
 ENCLOSING = frozenset(
@@ -93,6 +94,7 @@ class CallKind(IntEnum):
     IO = 9
     FLUSH = 10  # the tracer writing its buffer
     UNTRACED = 11  # tracing switched off
+    SWITCHED_OUT = 12  # the thread is not on a CPU
 
 
 MPI_KINDS = (CallKind.MPI_P2P, CallKind.MPI_COLLECTIVE, CallKind.MPI_OTHER, CallKind.MPI_IO)
@@ -112,6 +114,7 @@ USUAL_OPERATIONS = {
     CallKind.IO: Operation.FILE_IO,
     CallKind.FLUSH: Operation.FLUSH,
     CallKind.UNTRACED: Operation.UNTRACED,
+    CallKind.SWITCHED_OUT: Operation.SWITCHED_OUT,
 }
 
 

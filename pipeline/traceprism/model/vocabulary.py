@@ -38,6 +38,14 @@ class Role(IntEnum):
     SAMPLE = 13  # all or part of the stack that was sampled at this time
 
 
+class Covers(IntEnum):
+    """What time the value of a metric is about. Stores hold these numbers."""
+
+    UNSAID = 0  # its own instant, or else the label tells
+    PAST_LEVEL = 1  # it held since the previous value
+    PAST_INCREASE = 2  # it was gained since the previous value
+
+
 @dataclass(frozen=True)
 class EventType:
     type: int
@@ -48,6 +56,7 @@ class EventType:
     column: str | None = None  # a counter's column among the bursts; `instructions` and `cycles` are canonical
     unit: str | None = None  # a metric's, if the trace declares it
     floating: bool = False  # a metric whose values are the bit patterns of float64
+    covers: int = Covers.UNSAID
 
 
 @dataclass(frozen=True)

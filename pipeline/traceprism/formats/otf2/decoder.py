@@ -90,29 +90,29 @@ def extent(data: np.ndarray, at: int, layouts: np.ndarray) -> tuple[int, int]:
 
 @tight_kernel
 def next_record(
-    data: np.ndarray, own: np.void, layouts: np.ndarray, chunk: int, timed: bool, fields: np.ndarray
+    data: np.ndarray, cursor: np.void, layouts: np.ndarray, chunk: int, timed: bool, fields: np.ndarray
 ) -> int:
-    """Decode the record at the cursor `own` into `fields` and move on. Text and lists are given by their place.
+    """Decode the record at `cursor` into `fields` and move on. Text and lists are given by their place.
 
     Returns the record's number. If that is negative, the cursor stays where the trouble is.
     """
     while True:
-        if own["at"] + LOOKAHEAD > own["loaded"] and own["loaded"] < own["size"]:
+        if cursor["at"] + LOOKAHEAD > cursor["loaded"] and cursor["loaded"] < cursor["size"]:
             return DRY
-        if own["at"] >= own["size"]:
+        if cursor["at"] >= cursor["size"]:
             return CUT_OFF
-        at = own["at"] + own["shift"]
+        at = cursor["at"] + cursor["shift"]
         kind = np.int64(data[U(at)])
-        if own["at"] == own["chunk_end"]:
-            trouble = _begin_chunk(data, own, chunk, timed)
+        if cursor["at"] == cursor["chunk_end"]:
+            trouble = _begin_chunk(data, cursor, chunk, timed)
             if trouble < 0:
                 return trouble
         elif kind == END_OF_CHUNK:
-            own["at"] = own["chunk_end"]
+            cursor["at"] = cursor["chunk_end"]
         else:
             break
     if kind == END_OF_FILE:
-        return MISCOUNTED if timed and own["events"] != own["due"] else END
+        return MISCOUNTED if timed and cursor["events"] != cursor["due"] else END
     stamp, bare = timed and kind == TIMESTAMP, layouts[U(kind), 0] == _ONLY
     body, end = at + 2, at + 2 + np.int64(data[U(at + 1)])
     if stamp:
@@ -121,34 +121,38 @@ def next_record(
         fields[0], end = number(data, at + 1)
     elif data[U(at + 1)] == 255:
         body, end = at + 10, at + 10 + (full(data, at + 2) & (1 << 60) - 1)
-    if kind < TIMESTAMP or end - own["shift"] > own["chunk_end"]:
+    if kind < TIMESTAMP or end - cursor["shift"] > cursor["chunk_end"]:
         return BAD_RECORD
-    if end - own["shift"] > own["size"]:
+    if end - cursor["shift"] > cursor["size"]:
         return CUT_OFF
     if stamp:
-        if full(data, at + 1) < max(own["ticks"], 0):
+        if full(data, at + 1) < max(cursor["ticks"], 0):
             return BAD_TIME
-        own["ticks"] = full(data, at + 1)
+        cursor["ticks"] = full(data, at + 1)
     elif not bare and layouts[U(kind), 0] and not read_fields(data, body, end, layouts[U(kind)], fields):
         return BAD_RECORD
     elif timed and kind >= FIRST_EVENT:
-        if own["ticks"] < 0:
+        if cursor["ticks"] < 0:
             return BAD_TIME
-        own["events"] += 1
-    own["at"] = end - own["shift"]
+        cursor["events"] += 1
+    cursor["at"] = end - cursor["shift"]
     return kind  # type: ignore[return-value]
 
 
 @rare_kernel
-def _begin_chunk(data: np.ndarray, own: np.void, chunk: int, timed: bool) -> int:
-    at = own["at"] + own["shift"]
-    if own["at"] + HEADER_SIZE > own["size"]:
+def _begin_chunk(data: np.ndarray, cursor: np.void, chunk: int, timed: bool) -> int:
+    at = cursor["at"] + cursor["shift"]
+    if cursor["at"] + HEADER_SIZE > cursor["size"]:
         return CUT_OFF
     if data[at] != CHUNK_HEADER or data[at + 1] != LITTLE_ENDIAN:
         return BAD_HEADER
-    if timed and own["events"] != own["due"]:
+    if timed and cursor["events"] != cursor["due"]:
         return MISCOUNTED
-    own["due"], own["chunk_end"], own["at"] = full(data, at + 10), own["at"] + chunk, own["at"] + HEADER_SIZE
+    cursor["due"], cursor["chunk_end"], cursor["at"] = (
+        full(data, at + 10),
+        cursor["at"] + chunk,
+        cursor["at"] + HEADER_SIZE,
+    )
     return 0
 
 

@@ -4,6 +4,7 @@ Definitions may come in any order and more than once, and ids may be sparse.
 """
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -17,12 +18,15 @@ from traceprism.formats.otf2.members import Member, member_types
 from traceprism.formats.otf2.records import CPU_THREAD, GPU_STREAM, METRIC_ONLY, Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Callee, Region, find_callees
 from traceprism.formats.paraver.header import MAX_THREADS
+from traceprism.model.contexts import Frame
+from traceprism.model.tracks import NO_DEVICE
 from traceprism.model.vocabulary import RUNNING, EventType
 from traceprism.support.arrays import Columns, offsets, take
 from traceprism.support.errors import InputError
 
 MAX_DEFINITION_BYTES = 1 << 31
 MAX_METRICS = 1 << 15
+_STREAM_NAME = re.compile(r"\[(\d{1,6}):\d+\]")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 ALONE = -1  # the start of MPI_COMM_SELF's members
@@ -40,6 +44,8 @@ class Lookup(NamedTuple):
     context_ids: np.ndarray
     context_callees: np.ndarray
     context_lines: np.ndarray  # where its region is called from, among the lines; or -1
+    context_parents: np.ndarray  # their places, or -1
+    context_is_thread: np.ndarray  # whether it stands for a thread's or a process's time on a CPU
     line_ids: np.ndarray
     callees: np.ndarray  # event type, value, state
     metric_ids: np.ndarray
@@ -49,6 +55,8 @@ class Lookup(NamedTuple):
     comms: np.ndarray
     comm_ranks: np.ndarray
     first_groups: np.ndarray  # sorted: intercommunicator << 32 | each rank of its first group
+    window_ids: np.ndarray
+    window_comms: np.ndarray  # their places, or -1 for a window that is not MPI's
     ranks: int
     totals: int
 
@@ -57,16 +65,17 @@ class Lookup(NamedTuple):
 class Definitions:
     ticks_per_second: int
     global_offset: int
-    threads: Columns  # a row per location, by rank: location, type, rank, node, declared (events), name
+    threads: Columns  # a row per location, by rank: location, type, rank, node, declared (events), name, device
     node_names: list[str]
     callees: list[Callee]
-    lines: list[str]
+    lines: list[Frame]  # with no function
+    contexts: Columns  # beside `lookup.context_ids`: the places of their `region`, `line` and `parent`, or -1
+    regions: list[Region]  # beside `lookup.region_ids`
     metric_types: list[EventType]
     comm_names: list[str]
     lookup: Lookup
     idle_processes: int  # that have no location
     synchronous_modes: dict[int, list[int]]  # by the id of a metric that is read at entries and exits: its members'
-    context_parents: dict[int, int]  # by id
 
 
 class _Tables:
@@ -99,6 +108,10 @@ def _pick(values: np.ndarray, ids: np.ndarray, wanted: np.ndarray, missing: int 
     return np.where(ids[at] == wanted, values[at], missing)
 
 
+def _places(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return _pick(np.arange(len(ids)), ids, wanted)
+
+
 def read_definitions(path: Path, chunk: int) -> Definitions:
     tables = _Tables(path, chunk)
     clocks = tables.all(records.CLOCK)
@@ -106,14 +119,16 @@ def read_definitions(path: Path, chunk: int) -> Definitions:
         raise InputError(f"{path}: the clock's properties are missing or out of range")
     rate, offset = clocks[0, :2].tolist()
     threads, node_names, ranks, idle = _threads(tables, path)
-    callees, lines, region_lookup = _callees(tables)
+    regions, lines, contexts = _regions(tables), _lines(tables), _contexts(tables)
+    callees, region_lookup = _callees(tables, regions, contexts)
     metric_types, metric_lookup, totals = _metrics(tables, path)
     comm_names, comm_lookup = _communicators(tables, ranks)
-    arrays = (np.ascontiguousarray(own, np.int64) for own in (*region_lookup, *metric_lookup, *comm_lookup))
+    windows = tables.by_id(records.WINDOW)
+    window_lookup = windows[:, 0], _places(comm_lookup[0], windows[:, 2])
+    arrays = (np.ascontiguousarray(a, np.int64) for a in (*region_lookup, *metric_lookup, *comm_lookup, *window_lookup))
     lookup = Lookup(*arrays, ranks, totals)  # type: ignore[call-arg, arg-type]
-    parents = dict(tables.by_id(records.CONTEXT)[:, [0, 3]].tolist())
-    names = threads, node_names, callees, lines, metric_types, comm_names
-    return Definitions(rate, offset, *names, lookup, idle, _synchronous_modes(tables), parents)
+    names = threads, node_names, callees, lines, contexts, regions, metric_types, comm_names
+    return Definitions(rate, offset, *names, lookup, idle, _synchronous_modes(tables))
 
 
 def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]:
@@ -145,29 +160,53 @@ def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]
     of_rank = threads["node"][np.searchsorted(threads["rank"], threads["rank"])]
     node_ids, threads["node"] = np.unique(of_rank, return_inverse=True)
     threads["name"] = np.array(tables.texts(locations[order, 1]), object)
+    threads["device"] = _devices(threads, process[order])
     nodes, ranks = tables.by_id(records.NODE), max(len(world) + len(others), 1)
     unused = np.count_nonzero((processes[:, 2] == 1) & ~np.isin(processes[:, 0], process))
     idle = max(int(unused), ranks - len(np.unique(rank)))
     return threads, tables.texts(_pick(nodes[:, 1], nodes[:, 0], node_ids)), ranks, idle
 
 
-def _callees(tables: _Tables) -> tuple[list[Callee], list[str], tuple[np.ndarray, ...]]:
-    rows, contexts = tables.by_id(records.REGION), tables.by_id(records.CONTEXT)
-    names, files = tables.texts(rows[:, 1]), tables.texts(rows[:, 4])
-    regions = list(
-        map(Region, names, rows[:, 9].tolist(), rows[:, 8].tolist(), files, rows[:, 5].clip(0).tolist(), strict=True)
-    )
+def _devices(threads: Columns, group: np.ndarray) -> np.ndarray:
+    """Score-P names a stream `CUDA[device:stream]`. Failing that, each of a rank's location groups is one device."""
+    device, seen = np.full(len(group), NO_DEVICE), defaultdict[int, dict[int, int]](dict)
+    for thread in np.flatnonzero(threads["type"] == GPU_STREAM).tolist():
+        named, groups = _STREAM_NAME.search(threads["name"][thread]), seen[threads["rank"][thread]]
+        device[thread] = int(named[1]) if named else groups.setdefault(group[thread], len(groups))
+    return device
+
+
+def _regions(tables: _Tables) -> list[Region]:
+    rows = tables.by_id(records.REGION)
+    names, files, lines = tables.texts(rows[:, 1]), tables.texts(rows[:, 4]), rows[:, 5].clip(0).tolist()
+    return list(map(Region, names, rows[:, 9].tolist(), rows[:, 8].tolist(), files, lines, strict=True))
+
+
+def _lines(tables: _Tables) -> list[Frame]:
+    rows = tables.by_id(records.SOURCE_LINE)
+    places = zip(tables.texts(rows[:, 1]), rows[:, 2].clip(0).tolist(), strict=True)
+    return [Frame(None, file or None, line or None) for file, line in places]
+
+
+def _contexts(tables: _Tables) -> Columns:
+    rows, regions, lines = (tables.by_id(kind) for kind in (records.CONTEXT, records.REGION, records.SOURCE_LINE))
+    places = {"region": _places(regions[:, 0], rows[:, 1]), "line": _places(lines[:, 0], rows[:, 2])}
+    return places | {"id": rows[:, 0], "parent": _places(rows[:, 0], rows[:, 3])}
+
+
+def _callees(tables: _Tables, regions: list[Region], contexts: Columns) -> tuple[list[Callee], tuple[np.ndarray, ...]]:
     callees, which = find_callees(regions)
     # Where parallel regions are recorded, a team's time outside them is overhead.
     team = FORK_JOIN if any(region.role == RegionRole.PARALLEL for region in regions) else RUNNING
-    table = [(0, 0, FORK_JOIN), (0, 0, team), (0, 0, RUNNING), *((own.type, own.value, own.state) for own in callees)]
+    table = [(0, 0, FORK_JOIN), (0, 0, team), (0, 0, RUNNING), *((c.type, c.value, c.state) for c in callees)]
     of_region = np.array(which, np.int64) + IN_THREAD + 1
-    lines = tables.by_id(records.SOURCE_LINE)
-    places = zip(tables.texts(lines[:, 1]), lines[:, 2].tolist(), strict=True)
-    labels = [f"{line} ({file.rpartition('/')[2]})" if line > 0 else file for file, line in places]  # as Extrae's
-    called_from = _pick(np.arange(len(lines)), lines[:, 0], _pick(contexts[:, 2], contexts[:, 0], contexts[:, 3]))
-    of_context = contexts[:, 0], _pick(of_region, rows[:, 0], contexts[:, 1]), called_from
-    return callees, labels, (rows[:, 0], of_region, *of_context, lines[:, 0], np.array(table))
+    # An entered context has the frames that were unwound above it, unless it stands for the whole thread.
+    is_plain = [region.paradigm == Paradigm.USER and region.role == RegionRole.FUNCTION for region in regions]
+    is_thread = np.r_[is_plain, 0][contexts["region"]] * (contexts["parent"] < 0)
+    called_from = np.r_[contexts["line"], -1][contexts["parent"]]
+    of_context = contexts["id"], np.r_[of_region, -1][contexts["region"]], called_from, contexts["parent"], is_thread
+    region_ids, line_ids = (tables.by_id(kind)[:, 0] for kind in (records.REGION, records.SOURCE_LINE))
+    return callees, (region_ids, of_region, *of_context, line_ids, np.array(table))
 
 
 def _metrics(tables: _Tables, path: Path) -> tuple[list[EventType], tuple[np.ndarray, ...], int]:
@@ -187,13 +226,11 @@ def _metrics(tables: _Tables, path: Path) -> tuple[list[EventType], tuple[np.nda
     if len(distinct := list(dict.fromkeys(types))) > MAX_METRICS:
         raise InputError(f"{path}: defines more metrics than the limit of {MAX_METRICS:,}")
     total_of = {event: at for at, event in enumerate(event for event in distinct if event.column)}
-    totals = [
-        total_of.get(t, -1) if own.mode == records.SINCE_START else -1 for own, t in zip(members, types, strict=True)
-    ]
+    totals = [total_of.get(t, -1) if m.mode == records.SINCE_START else -1 for m, t in zip(members, types, strict=True)]
     of_member = [np.array([event.type for event in types], np.int64), np.array(totals, np.int64)]
     of_class = np.where(metrics[:, -1] == records.INSTANCE, metrics[:, 1], metrics[:, 0])
-    spans = [_pick(own, classes[:, 0], of_class, 0) for own in (offsets(classes[:, 1].copy()), classes[:, 1])]
-    member_rows = np.column_stack([_pick(own, rows[:, 0], listed) for own in of_member])
+    spans = [_pick(column, classes[:, 0], of_class, 0) for column in (offsets(classes[:, 1].copy()), classes[:, 1])]
+    member_rows = np.column_stack([_pick(column, rows[:, 0], listed) for column in of_member])
     return distinct, (metrics[:, 0], np.column_stack(spans), member_rows), len(total_of)
 
 

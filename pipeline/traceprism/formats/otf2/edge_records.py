@@ -3,7 +3,7 @@
 import numpy as np
 
 from traceprism.formats.otf2 import records as r
-from traceprism.formats.otf2.decoder import number
+from traceprism.formats.otf2.decoder import find, number
 from traceprism.formats.otf2.definitions import Definitions
 from traceprism.formats.otf2.encoded import Encoded, encode, parse
 from traceprism.formats.otf2.locations import CONTEXTS, METRICS
@@ -113,15 +113,16 @@ def rewound(events: Encoded, reopened: int, location: StoredLocation, definition
     A distance says how much of a stack is new since the last such event, which the cut has left out.
     """
     rows = np.flatnonzero((events.kinds >= r.CONTEXT_ENTER) & (events.kinds <= r.SAMPLE))
+    ids, parents = definitions.lookup.context_ids, definitions.lookup.context_parents
     rows = rows[: np.searchsorted(rows, reopened) + 1]
     rows, made, entered = rows[events.kinds[rows] != r.CONTEXT_LEAVE], [], r.UNDEFINED
     for row, (local, _, generator, *_, kind) in zip(
         rows.tolist(), events.fields(rows, _UNWIND_LAYOUTS).tolist(), strict=True
     ):
-        context = node = int(location.global_ids(CONTEXTS, np.array([local]))[0])
+        context = node = find(ids, 0, len(ids), location.global_ids(CONTEXTS, np.array([local]))[0])
         distance = 1
         while node not in (entered, r.UNDEFINED) and distance < _MAX_UNWIND:
-            node, distance = definitions.context_parents.get(node, r.UNDEFINED), distance + 1
+            node, distance = parents[node], distance + 1
         fields = [local, distance, generator][: 3 if kind == r.SAMPLE else 2]
         made.append(events.attributes(row) + encode(kind, "n" * len(fields), fields))
         entered = context

@@ -20,11 +20,13 @@ from traceprism.formats.otf2.matching import match
 from traceprism.formats.otf2.planning import Plan, batches, make_plan
 from traceprism.formats.otf2.shards import Shard, write_shard
 from traceprism.formats.otf2.survey import join_surveys, survey
+from traceprism.formats.otf2.teams import TEAMS, link_teams
+from traceprism.model.contexts import Frame
 from traceprism.model.vocabulary import EventType, StateType
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task, worker_threads
 from traceprism.store import manifest
-from traceprism.store.store import LABELS, MESSAGES, PAIRS, STATES, THREADS
-from traceprism.store.tables import Part, TableWriter
+from traceprism.store.store import LABELS, LINKS, MESSAGES, PAIRS, STATES, THREADS
+from traceprism.store.tables import Part, Table, TableWriter
 from traceprism.support.atomic import write_json
 
 MIN_SHARD, MAX_SHARD = 8 << 20, 4 << 30  # bytes of events, unless one location has more
@@ -51,6 +53,7 @@ def write_store(archive: Archive, root: Path, shard_size: int | None = None, *, 
     matched = compute("messages", map_tasks(match, sorted(sources.items()), folder=scratch, root=root))
     total = int(sizes.clip(min=0).sum()) + archive.definitions.stat().st_size
     contents = _contents(archive, total, definitions, plan, shards, matched)
+    contents.parts[LINKS.name] += link_teams(Table(scratch, TEAMS, tuple(contents.parts.pop(TEAMS.name))), root)
     _finish(archive, definitions, plan, contents, root)
     shutil.rmtree(scratch)
 
@@ -75,12 +78,12 @@ def _contents(
     archive: Archive, size: int, definitions: Definitions, plan: Plan, shards: list[Shard], matched: list
 ) -> manifest.Manifest:
     parts = {name: [Part(*part) for shard in shards for part in shard.parts[name]] for name in shards[0].parts}
-    parts[MESSAGES.name] = [part for own, _ in matched for part in own]
+    parts[MESSAGES.name] = [part for written, _ in matched for part in written]
     counts, faults = Counter[int](), Counter[str](tasks_without_threads=definitions.idle_processes)
     for shard in shards:
         counts.update(dict(shard.event_types))
-    for own in (*(shard.faults for shard in shards), *(totals for _, totals in matched)):
-        faults.update(own)
+    for found in (*(shard.faults for shard in shards), *(totals for _, totals in matched)):
+        faults.update(found)
     known = regions.EVENT_TYPES | {event.type: event for event in definitions.metric_types}
     named, states = {"states": STATES, "events": PAIRS, "messages": MESSAGES}, {n for s in shards for n in s.states}
     return manifest.Manifest(
@@ -104,10 +107,10 @@ def _contents(
 
 def _finish(archive: Archive, definitions: Definitions, plan: Plan, contents: manifest.Manifest, root: Path) -> None:
     labels = {event.type: _value_labels(definitions, event) for event in contents.event_types}
-    rows = [(event_type, value, text.encode()) for event_type, own in labels.items() for value, text in own.items()]
+    rows = [(event_type, value, text.encode()) for event_type, texts in labels.items() for value, text in texts.items()]
     columns = definitions.threads | plan.threads | {"application": 0 * definitions.threads["rank"]}
     label_columns = dict(zip(LABELS.columns, np.array(rows, object).reshape(-1, 3).T, strict=True))
-    label_columns = {name: own.astype(LABELS.columns[name]) for name, own in label_columns.items()}
+    label_columns = {name: column.astype(LABELS.columns[name]) for name, column in label_columns.items()}
     for layout, table in ((THREADS, columns), (originals.LOCATIONS, columns), (LABELS, label_columns)):
         writer = TableWriter(root, layout, "000000")
         writer.write(table)
@@ -119,10 +122,18 @@ def _finish(archive: Archive, definitions: Definitions, plan: Plan, contents: ma
 
 
 def _value_labels(definitions: Definitions, event: EventType) -> dict[int, str]:
+    callees = definitions.callees
     if event.type == numbering.KERNEL:
-        return {own.value: own.region.name for own in definitions.callees if not regions.is_mpi(own.type)}
+        return {callee.value: callee.region.name for callee in callees if not regions.is_mpi(callee.type)}
     if event.type == regions.CALLER:
-        functions = (own for own in definitions.callees if own.type == numbering.USER_FUNCTION)
-        lines = dict(enumerate(definitions.lines, regions.FIRST_LINE))
-        return {own.value: own.region.described for own in functions} | lines
-    return {own.value: own.region.name for own in definitions.callees if own.type == event.type}
+        functions = {c.value: c.region.described for c in callees if c.type == numbering.USER_FUNCTION}
+        return functions | dict(enumerate(map(_line_label, definitions.lines), regions.FIRST_LINE))
+    if event.type in (numbering.SAMPLE, regions.CALLING_CONTEXT):
+        places = enumerate(definitions.contexts["region"].tolist(), 1)
+        return {value: definitions.regions[region].name for value, region in places if region >= 0}
+    return {callee.value: callee.region.name for callee in callees if callee.type == event.type}
+
+
+def _line_label(line: Frame) -> str:
+    """As Extrae writes it."""
+    return f"{line.line} ({(line.file or '').rpartition('/')[2]})" if line.line else line.file or ""

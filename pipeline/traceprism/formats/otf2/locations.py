@@ -68,7 +68,7 @@ class Locations:
         rows = np.flatnonzero(dry)
         begin, start = np.minimum(cursors["at"][rows], cursors["size"][rows]), self._starts[rows]
         width = np.minimum(self._widths[rows], cursors["size"][rows] - begin)
-        for row, at, into, size in zip(*(own.tolist() for own in (rows, begin, start, width)), strict=True):
+        for row, at, into, size in zip(*(column.tolist() for column in (rows, begin, start, width)), strict=True):
             path = self._archive.location_file(self._ids[row], ".evt")
             try:
                 with open(path, "rb") as file:  # noqa: PTH123
@@ -104,10 +104,16 @@ def file_sizes(archive: Archive, ids: np.ndarray) -> np.ndarray:
 
 
 @tight_kernel
+def mapped(files: Files, location: int, table: int, local: int) -> int:
+    """The global id of what a location calls `local`."""
+    at = find(files.keys, files.tables[_TABLES * location + table], files.tables[_TABLES * location + table + 1], local)
+    return files.values[at] if at >= 0 else local
+
+
+@tight_kernel
 def resolve(files: Files, location: int, table: int, ids: np.ndarray, local: int) -> int:
     """The place among the global `ids` of what a location calls `local`, or -1."""
-    at = find(files.keys, files.tables[_TABLES * location + table], files.tables[_TABLES * location + table + 1], local)
-    return find(ids, 0, len(ids), files.values[at] if at >= 0 else local)
+    return find(ids, 0, len(ids), mapped(files, location, table, local))
 
 
 @tight_kernel

@@ -2,15 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from traceprism.formats import numbering
-from traceprism.formats.otf2.records import DOUBLE, SINCE_LAST, SINCE_START
+from traceprism.formats.otf2.records import ABSOLUTE_LAST, DOUBLE, RELATIVE_LAST, SINCE_LAST, SINCE_START
 from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.pcf import Labels
-from traceprism.model.vocabulary import EventType, Role
+from traceprism.model.vocabulary import Covers, EventType, Role
 
 FIRST_COUNTER, FIRST_METRIC = 42001000, 95000000
+COVERS = {
+    SINCE_LAST: Covers.PAST_INCREASE,
+    ABSOLUTE_LAST: Covers.PAST_LEVEL,
+    RELATIVE_LAST: Covers.PAST_LEVEL,
+}  # by mode
 _SENSOR = re.compile(r"energy|power|rapl|joule|watt|temp|volt", re.IGNORECASE)
 _PREFIXES = {-9: "n", -6: "u", -3: "m", 3: "k", 6: "M", 9: "G"}
 
@@ -57,5 +62,6 @@ def member_types(members: Sequence[Member]) -> list[EventType]:
         else:
             unit, floating = member.scaled_unit, member.value_type == DOUBLE
             metric = EventType(FIRST_METRIC + len(metrics), member.name, 0, Role.METRIC, unit=unit, floating=floating)
-            found.append(metrics.setdefault((member.name, unit, floating), metric))
+            metric = replace(metric, covers=COVERS.get(member.mode, Covers.UNSAID))
+            found.append(metrics.setdefault((member.name, unit, floating, metric.covers), metric))
     return found

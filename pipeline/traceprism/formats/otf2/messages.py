@@ -3,15 +3,17 @@
 import numpy as np
 
 from traceprism.formats.otf2 import records as r
-from traceprism.formats.otf2.block import CANCELLED, PENDING, Block, Memory, record
+from traceprism.formats.otf2.block import CANCELLED, PENDING, Block, Memory
 from traceprism.formats.otf2.decoder import find
 from traceprism.formats.otf2.definitions import ALONE, OTHER_SIZE, OTHER_START, SIZE, START, Lookup
 from traceprism.formats.otf2.locations import COMMS, Files, resolve
+from traceprism.formats.otf2.requests import recall, remember
+from traceprism.formats.otf2.rows import put_stretch
+from traceprism.model.links import LinkKind
 from traceprism.support.arrays import mix
-from traceprism.support.jit import rare_kernel, tight_kernel
+from traceprism.support.jit import tight_kernel
 
-WAYS = 16  # places where a request may be in its location's table
-REQUEST = record("id", "row", "posted", "key")  # `row` counts the task's receives from 1; 0 is a free slot
+_SEND_REQUEST, _RECEIVE_REQUEST = int(LinkKind.SEND_REQUEST), int(LinkKind.RECEIVE_REQUEST)
 
 
 @tight_kernel
@@ -31,52 +33,71 @@ def world_rank(rank: int, comm: int, peer: int, lookup: Lookup) -> int:
 
 
 @tight_kernel
-def message(kind: int, location: int, own: np.void, files: Files, lookup: Lookup, memory: Memory, block: Block) -> None:
+def message(
+    kind: int, location: int, thread: np.void, files: Files, lookup: Lookup, memory: Memory, block: Block
+) -> None:
     fields, tally, key = memory.fields, block.tally[0], 0
-    entry, sends = own["mpi_entry"] if own["mpi_depth"] else own["now"], kind == r.SEND or kind == r.ISEND
+    entry, sends = thread["mpi_entry"] if thread["mpi_depth"] else thread["now"], kind == r.SEND or kind == r.ISEND
     if sends or kind == r.RECV or kind == r.IRECV or kind == r.PROBE:
         comm = resolve(files, location, COMMS, lookup.comm_ids, fields[1])
-        peer = world_rank(own["rank"], comm, fields[0], lookup)
-        key = mix(mix(mix(own["rank"] << 32 | peer if sends else peer << 32 | own["rank"], 0), comm), fields[2])
+        peer = world_rank(thread["rank"], comm, fields[0], lookup)
+        key = mix(mix(mix(thread["rank"] << 32 | peer if sends else peer << 32 | thread["rank"], 0), comm), fields[2])
         if peer < 0:
             tally["undefined_references"] += 1
             return
         if sends and memory.receives_any[peer]:
-            _fill(block.sends[tally["sends"]], own, key, entry, own["now"], fields[3])
+            _fill(block.sends[tally["sends"]], thread, key, entry, thread["now"], fields[3])
             block.sends[tally["sends"]]["tag"], block.sends[tally["sends"]]["receiver"] = fields[2], peer
             tally["sends"] += 1
         elif sends:
             tally["unmatched_sends"] += 1
-    # A matched probe takes its message off the queue. Messages and requests are numbered apart.
     if kind == r.RECV:
-        _post(own, block, key, entry, own["now"], fields[3])
-    elif kind == r.IRECV_REQUEST or (kind == r.PROBE and fields[3] != r.UNDEFINED):
-        _post(own, block, key, entry, PENDING, 0)
-        row = tally["earlier_receives"] + tally["receives"]
-        _remember(own, memory, ~fields[3] if kind == r.PROBE else fields[0], row, entry, key)
-    elif kind == r.IRECV or kind == r.CANCELLED or kind > r.PROBE:
+        _post(thread, block, key, entry, thread["now"], fields[3])
+    elif kind != r.SEND:
+        _request(kind, thread, memory, block, key, entry)
+
+
+@tight_kernel
+def _request(kind: int, thread: np.void, memory: Memory, block: Block, key: int, entry: int) -> None:
+    """A matched probe takes its message off the queue, so it posts the receive. Its id is kept inverted."""
+    fields, tally = memory.fields, block.tally[0]
+    if kind == r.ISEND:
+        if thread["links_sends"]:
+            remember(thread, memory, fields[4])
+    elif kind == r.IRECV_REQUEST or kind == r.PROBE:
+        if kind == r.IRECV_REQUEST or fields[3] != r.UNDEFINED:
+            _post(thread, block, key, entry, PENDING, 0)
+            slot = memory.requests[remember(thread, memory, ~fields[3] if kind == r.PROBE else fields[0])]
+            slot["row"], slot["posted"], slot["key"] = tally["earlier_receives"] + tally["receives"], entry, key
+    else:
         by_message = kind == r.MRECV or kind == r.IMRECV_REQUEST
-        row, posted, probed = _recall(
-            own, memory, fields[4] if kind == r.IRECV else ~fields[0] if by_message else fields[0]
-        )
-        key, size = (key, fields[3]) if kind == r.IRECV else (probed, fields[1])
-        if row and kind == r.IMRECV_REQUEST:
-            _remember(own, memory, fields[1], row, posted, key)
+        at = recall(thread, memory, fields[4] if kind == r.IRECV else ~fields[0] if by_message else fields[0])
+        slot = memory.requests[max(at, 0)]
+        row, posted = slot["row"] if at >= 0 else 0, slot["posted"]
+        key, size = (key, fields[3]) if kind == r.IRECV else (slot["key"], fields[1])
+        if kind == r.ISEND_COMPLETE:
+            if at >= 0 and not row:
+                put_stretch(thread, block, _SEND_REQUEST, slot["started"], 0)
+        elif row and kind == r.IMRECV_REQUEST:
+            slot = memory.requests[remember(thread, memory, fields[1])]
+            slot["row"], slot["posted"], slot["key"] = row, posted, key
         elif row:
-            _fill(_posted(block, row), own, key, posted, CANCELLED if kind == r.CANCELLED else own["now"], size)
+            _fill(_posted(block, row), thread, key, posted, CANCELLED if kind == r.CANCELLED else thread["now"], size)
+            if kind == r.IRECV or kind == r.IMRECV:
+                put_stretch(thread, block, _RECEIVE_REQUEST, slot["started"], 0)
         elif kind == r.IRECV:
-            _post(own, block, key, entry, own["now"], size)
+            _post(thread, block, key, entry, thread["now"], size)
 
 
 @tight_kernel
-def _fill(end: np.void, own: np.void, key: int, order: int, time: int, size: int) -> None:
-    end["key"], end["order"], end["time"], end["size"], end["thread"] = key, order, time, size, own["thread"]
-    end["receiver"] = own["rank"]
+def _fill(end: np.void, thread: np.void, key: int, order: int, time: int, size: int) -> None:
+    end["key"], end["order"], end["time"], end["size"], end["thread"] = key, order, time, size, thread["thread"]
+    end["receiver"] = thread["rank"]
 
 
 @tight_kernel
-def _post(own: np.void, block: Block, key: int, entry: int, time: int, size: int) -> None:
-    _fill(block.receives[block.tally[0]["receives"]], own, key, entry, time, size)
+def _post(thread: np.void, block: Block, key: int, entry: int, time: int, size: int) -> None:
+    _fill(block.receives[block.tally[0]["receives"]], thread, key, entry, time, size)
     block.tally[0]["receives"] += 1
 
 
@@ -88,33 +109,3 @@ def _posted(block: Block, row: int) -> np.void:
         return block.receives[row - 1 - tally["earlier_receives"]]
     block.late_rows[tally["late"]], tally["late"] = row - 1, tally["late"] + 1
     return block.late[tally["late"] - 1]
-
-
-@tight_kernel
-def _slot(own: np.void, request: int, way: int) -> int:
-    return own["requests"] + ((mix(0, request) + way) & (own["request_slots"] - 1))
-
-
-@rare_kernel
-def _remember(own: np.void, memory: Memory, request: int, row: int, posted: int, key: int) -> None:
-    """It takes the place of a request of the same id, or else a free one, or else the oldest."""
-    best = _slot(own, request, 0)
-    for way in range(WAYS):
-        at = _slot(own, request, way)
-        if memory.requests[at]["row"] and memory.requests[at]["id"] == request:
-            best = at
-            break
-        best = at if memory.requests[at]["row"] < memory.requests[best]["row"] else best
-    slot = memory.requests[best]
-    slot["id"], slot["row"], slot["posted"], slot["key"] = request, row, posted, key
-
-
-@tight_kernel
-def _recall(own: np.void, memory: Memory, request: int) -> tuple[int, int, int]:
-    """Forget a request. Returns its row or 0, when it was posted, and its key."""
-    for way in range(WAYS):
-        slot = memory.requests[_slot(own, request, way)]
-        if slot["row"] and slot["id"] == request:
-            row, slot["row"] = slot["row"], 0
-            return row, slot["posted"], slot["key"]
-    return 0, 0, 0

@@ -11,6 +11,7 @@ from traceprism.formats import numbering
 from traceprism.formats.otf2 import originals, records, regions
 from traceprism.formats.otf2.encoded import Encoded, encode, parse
 from traceprism.formats.otf2.encoder import LINE_ATTRIBUTE, SELF, WORLD
+from traceprism.formats.otf2.members import COVERS
 from traceprism.formats.otf2.records import Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Region
 from traceprism.formats.paraver.header import Header
@@ -72,6 +73,8 @@ def region_of(callee: Callee, names: Names) -> Region:
     if callee.kind in (CallKind.FLUSH, CallKind.UNTRACED):
         name = regions.FLUSH_REGION if callee.kind == CallKind.FLUSH else regions.OFF_REGION
         return Region(name, Paradigm.MEASUREMENT, RegionRole.ARTIFICIAL)
+    if callee.kind == CallKind.SWITCHED_OUT:
+        return Region(regions.SWITCHED_OUT_REGION, Paradigm.MEASUREMENT, RegionRole.ARTIFICIAL)
     if (callee.type, callee.value) in names.regions:
         return names.regions[callee.type, callee.value]
     if callee.kind == CallKind.THREADING and callee.type in (0, *_PARALLEL_TYPES):
@@ -166,5 +169,6 @@ def metric_rows(member: int, metric: int, event: EventType, value_type: int, *, 
     usual = {"instructions": "PAPI_TOT_INS", "cycles": "PAPI_TOT_CYC"}
     name = usual.get(event.column, event.column) if event.column else event.label
     mode = records.SINCE_START if counts else records.ABSOLUTE_NEXT if is_mark else records.ABSOLUTE_POINT
+    mode = next((usual for usual, covers in COVERS.items() if covers == event.covers), mode)
     row = records.MEMBER, member, name, event.label, int(counts), mode, value_type, 1, 0, event.unit or "#"
     return row, (records.CLASS, metric, 1, [member], records.SYNCHRONOUS if counts else records.ASYNCHRONOUS, 2)

@@ -12,8 +12,8 @@ from traceprism.formats.otf2.clocks import align
 from traceprism.formats.otf2.definitions import Definitions
 from traceprism.formats.otf2.interpreter import Clock
 from traceprism.formats.otf2.locations import BUFFER_BYTES, MIN_WINDOW
-from traceprism.formats.otf2.messages import REQUEST, WAYS
-from traceprism.formats.otf2.survey import Survey
+from traceprism.formats.otf2.requests import REQUEST, WAYS
+from traceprism.formats.otf2.survey import RECEIVES, SENDS, Survey
 from traceprism.support.arrays import Columns
 from traceprism.support.errors import InputError
 
@@ -25,7 +25,7 @@ _NEVER = 2**63 - 1
 @dataclass(frozen=True)
 class Plan:
     clock: Clock
-    threads: Columns  # size (to read), events, first_ns, last_ns, offset_ns, drift, request_slots
+    threads: Columns  # size (to read), events, first_ns, last_ns, offset_ns, drift, request_slots, links_sends
     batches: list[tuple[int, int]]  # each task's first thread, and the one after its last
     receives_any: np.ndarray  # by rank
     matcher: np.ndarray  # by rank: the task of its first thread
@@ -47,8 +47,8 @@ def batches(sizes: np.ndarray, size: int, more_memory: np.ndarray | int = 0) -> 
 
 
 def make_plan(found: Survey, definitions: Definitions, *, archive: Archive, size: int, salvage: bool) -> Plan:
-    own, rank, ranks = found.findings, definitions.threads["rank"], definitions.lookup.ranks
-    events, damage = own["events"].copy(), dict(found.damage)
+    findings, rank, ranks = found.findings, definitions.threads["rank"], definitions.lookup.ranks
+    events, damage = findings["events"].copy(), dict(found.damage)
     for thread in found.undefined * found.has_local_definitions:  # its times and ids could be anything
         path = archive.location_file(int(definitions.threads["location"][thread]), ".def")
         damage[thread], events[thread] = f"{path}: the file is missing", 0
@@ -61,28 +61,34 @@ def make_plan(found: Survey, definitions: Definitions, *, archive: Archive, size
     horizon, kept = _salvage(threads, definitions.threads["type"] == records.CPU_THREAD, list(damage))
     if problem and horizon < _NEVER:
         problem += f"; the run is read up to {horizon:,} ns"
-    outstanding = np.clip(4 * own["most_open"] * (own["receives"] > 0), WAYS, MAX_REQUEST_SLOTS)
-    threads["size"] = np.where(kept, own["size"], 0)
+    outstanding = np.clip(
+        4 * (findings["most_open"] * (findings["completed"] > 0)).sum(axis=1), WAYS, MAX_REQUEST_SLOTS
+    )
+    threads["size"] = np.where(kept, findings["size"], 0)
     threads["request_slots"] = 1 << np.ceil(np.log2(outstanding)).astype(np.int64)
+    threads["links_sends"] = findings["completed"][:, SENDS] > 0
     runs = batches(threads["size"], size, REQUEST.itemsize * threads["request_slots"])
     matcher = np.searchsorted([end for _, end in runs], np.searchsorted(rank, np.arange(ranks)), side="right")
     counts = {records.EVENT_NAMES.get(kind, f"record {kind}"): n for kind, n in enumerate(found.counts.tolist()) if n}
-    receives_any, clock = np.bincount(rank, own["receives"], ranks) > 0, clock._replace(horizon=horizon)
+    receives_any, clock = (
+        np.bincount(rank, findings["completed"][:, RECEIVES], ranks) > 0,
+        clock._replace(horizon=horizon),
+    )
     return Plan(clock, threads, runs, receives_any, matcher, counts, problem or archive.salvaged)
 
 
 def _clocks(found: Survey, events: np.ndarray, definitions: Definitions, *, aligning: bool) -> tuple[Clock, Columns]:
-    own, rank, rate = found.findings, definitions.threads["rank"], definitions.ticks_per_second
-    origin = int(own["first"][events > 0].min()) if events.any() else definitions.global_offset
+    findings, rank, rate = found.findings, definitions.threads["rank"], definitions.ticks_per_second
+    origin = int(findings["first"][events > 0].min()) if events.any() else definitions.global_offset
     clock = Clock(origin, max((origin - definitions.global_offset) * 10**9 // rate, -(2**61)), 1e9 / rate, _NEVER)
     _, first, of_thread = np.unique(rank, return_index=True, return_inverse=True)
     # Ranks that disagree on the number of collectives have missed some, unless their files are damaged.
-    counts = own["collectives"][first[~np.isin(first, list(found.damage))]]
+    counts = findings["collectives"][first[~np.isin(first, list(found.damage))]]
     sample = found.collectives[first] * (aligning and len(np.unique(counts[counts > 0])) <= 1)
     offset, drift = (values[of_thread] for values in align(sample, clock.ns_per_tick, origin))
     threads = {"events": events, "offset_ns": offset, "drift": drift}
     for name in ("first", "last"):
-        elapsed = np.where(events, own[name] - origin, 0) * clock.ns_per_tick * (1 + drift)
+        elapsed = np.where(events, findings[name] - origin, 0) * clock.ns_per_tick * (1 + drift)
         threads[f"{name}_ns"] = clock.origin_ns + offset + np.rint(elapsed.clip(-3e18, 3e18)).astype(np.int64)
     return clock, threads
 

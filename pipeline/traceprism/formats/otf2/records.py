@@ -53,19 +53,28 @@ PROBE, MRECV, IMRECV_REQUEST, IMRECV = range(89, 93)
 EVENT_FIELDS = {
     BUFFER_FLUSH: "q",  # when it ends
     MEASUREMENT: "b",
-    **dict.fromkeys((ENTER, LEAVE, IRECV_REQUEST, CANCELLED), "o"),  # the region or request
+    **dict.fromkeys((ENTER, LEAVE, ISEND_COMPLETE, IRECV_REQUEST, CANCELLED), "o"),  # the region or request
     **dict.fromkeys((SEND, RECV), "nnnn"),  # peer, communicator, tag, size
     **dict.fromkeys((ISEND, IRECV), "nnnnn"),  # and the request
     COLLECTIVE_END: "bnnnn",  # operation, communicator, root, sent, received
+    ICOLLECTIVE_REQUEST: "n",
+    ICOLLECTIVE_COMPLETE: "bnnnnn",  # as a collective's end, and the request
+    RMA_COLLECTIVE_END: "bnn",  # operation, level of synchronisation, window
+    RMA_GROUP_SYNC: "nn",  # level, window
+    **dict.fromkeys(range(RMA_REQUEST_LOCK, RMA_PUT), "n"),  # window
+    **dict.fromkeys((RMA_PUT, RMA_GET), "nnn"),  # window, target, bytes
+    RMA_ATOMIC: "nnbnn",  # window, target, type, sent, received
+    **dict.fromkeys((TEAM_BEGIN, TEAM_END), "n"),
+    **dict.fromkeys((THREAD_CREATE, THREAD_BEGIN, THREAD_WAIT, THREAD_END), "nn"),  # contingent, sequence number
     METRIC: "nbv",
-    **dict.fromkeys((CONTEXT_ENTER, CONTEXT_LEAVE, PROGRAM_END), "n"),
+    **dict.fromkeys((CONTEXT_ENTER, CONTEXT_LEAVE, SAMPLE, PROGRAM_END), "n"),
     IO_COMPLETE: "nn",  # handle, bytes
     PROGRAM_BEGIN: "nn",  # name, arguments
     PROBE: "nnnn",  # sender, communicator, tag, message
     **dict.fromkeys((MRECV, IMRECV_REQUEST, IMRECV), "nn"),  # message and size; message and request; request and size
-    **dict.fromkeys((COLLECTIVE_BEGIN, FORK, JOIN, TEAM_BEGIN, TEAM_END, THREAD_BEGIN, THREAD_END), ""),
+    **dict.fromkeys((COLLECTIVE_BEGIN, RMA_COLLECTIVE_BEGIN, FORK, JOIN), ""),
 }
-UNREAD_WITHOUT_LENGTH = dict.fromkeys((ISEND_COMPLETE, REQUEST_TEST, OMP_FORK, 28, 29, 30), "o")  # 28-30: tasks
+UNREAD_WITHOUT_LENGTH = dict.fromkeys((REQUEST_TEST, OMP_FORK, 28, 29, 30), "o")  # 28-30: tasks
 
 CLOCK = 5
 STRING, ATTRIBUTE, NODE, PROCESS, LOCATION, REGION = range(10, 16)
@@ -112,6 +121,7 @@ COMM_LOCATIONS, COMM_GROUP, COMM_SELF = 4, 5, 6  # types of group
 UINT64, INT64, DOUBLE, LINE_REFERENCE = 4, 8, 10, 20  # types of value
 FIXED_SIZES = (0, 1, 2, 0, 0, 1, 2, 0, 0, 4, 8)  # by type; other values are compressed numbers
 SINCE_START, SINCE_LAST, ABSOLUTE_POINT, ABSOLUTE_NEXT = 0, 32, 17, 49  # modes of a metric
+ABSOLUTE_LAST, RELATIVE_LAST = 33, 34
 SYNCHRONOUS, ASYNCHRONOUS = 1, 2
 MEASUREMENT_OFF = 2
 OPERATIONS = (  # of collectives, by number
@@ -140,6 +150,8 @@ class Paradigm(IntEnum):
 class RegionRole(IntEnum):
     FUNCTION = 1
     WRAPPER = 2
+    LOOP = 3
+    CODE = 4
     PARALLEL = 5
     CRITICAL = 12
     BARRIER = 15

@@ -9,32 +9,27 @@ from traceprism.formats.otf2.archive import Archive
 from traceprism.formats.otf2.decoder import BAD_TIME, CAUSES, DRY, END, next_record
 from traceprism.formats.otf2.definitions import SIZE, Definitions, Lookup
 from traceprism.formats.otf2.locations import COMMS, Files, Locations, corrected, resolve
-from traceprism.formats.otf2.records import (
-    CANCELLED,
-    COLLECTIVE_BEGIN,
-    COLLECTIVE_END,
-    FIRST_EVENT,
-    IMRECV,
-    IRECV,
-    IRECV_REQUEST,
-    MRECV,
-    PROBE,
-    RECV,
-    TIMESTAMP,
-)
+from traceprism.formats.otf2.records import COLLECTIVE_BEGIN, COLLECTIVE_END, FIRST_EVENT, TIMESTAMP
 from traceprism.support.arrays import mix
 from traceprism.support.jit import rare_kernel
 
-# Per location. Times are corrected ticks. `open` counts the receives that are posted and not complete.
+# Per location. Times are corrected ticks. Requests are counted by what they are for: how many complete, how
+# many are open, and the most that were open at once.
 FINDINGS = np.dtype(
-    [
-        (name, "i8")
-        for name in (
-            *("outcome", "size", "events", "first", "last", "receives", "open", "most_open"),
-            *("entry", "collectives", "kept", "history"),
-        )
-    ]
+    [(name, "i8") for name in ("outcome", "size", "events", "first", "last", "entry", "collectives", "kept", "history")]
+    + [(name, "i8", 3) for name in ("completed", "open", "most_open")]
 )
+RECEIVES, SENDS, OTHERS = range(3)
+_REQUESTS = np.zeros(
+    (256, 3), np.int64
+)  # by kind of record: what it is for, how many it opens, and how many it completes
+for _purpose, _starts, _completions in (
+    (RECEIVES, (records.IRECV_REQUEST, records.PROBE), (records.IRECV, records.MRECV, records.IMRECV)),
+    (SENDS, (records.ISEND,), (records.ISEND_COMPLETE,)),
+    (OTHERS, (records.ICOLLECTIVE_REQUEST, records.THREAD_CREATE), (records.ICOLLECTIVE_COMPLETE, records.THREAD_WAIT)),
+):
+    _REQUESTS[list(_starts)], _REQUESTS[list(_completions)] = (_purpose, 1, 0), (_purpose, -1, 1)
+_REQUESTS[records.RECV], _REQUESTS[records.CANCELLED] = (RECEIVES, 0, 1), (RECEIVES, -1, 0)
 _BARRIER = 0
 _ALL_WAIT = sum(1 << records.OPERATIONS.index(name) for name in ("Allgather", "Alltoall", "Allreduce"))
 _MAX_NS = 1 << 61
@@ -105,42 +100,42 @@ def _scan(
 ) -> None:
     """Read each location as far as its window goes."""
     for location in range(len(findings)):
-        own, cursor = findings[location], files.cursors[location]
-        while own["outcome"] == DRY:
+        found, cursor = findings[location], files.cursors[location]
+        while found["outcome"] == DRY:
             kind = next_record(files.data, cursor, files.layouts, files.chunk, True, fields)
             if kind == TIMESTAMP:
                 ticks = corrected(files, location, cursor["ticks"])
                 if not -latest <= ticks <= latest:
-                    own["outcome"] = BAD_TIME
+                    found["outcome"] = BAD_TIME
                 else:
-                    own["first"], own["last"] = own["first"] if cursor["events"] else ticks, ticks
+                    found["first"], found["last"] = found["first"] if cursor["events"] else ticks, ticks
             elif kind < 0:
-                own["outcome"] = kind
+                found["outcome"] = kind
                 break
             elif kind >= FIRST_EVENT:
                 counts[np.uint64(kind)] += 1
-                completes = (kind == IRECV) | (kind == MRECV) | (kind == IMRECV)
-                own["receives"] += completes or kind == RECV
-                posts = (kind == IRECV_REQUEST) + (kind == PROBE)
-                own["open"] = max(own["open"] + posts - (completes or kind == CANCELLED), 0)
-                own["most_open"] = max(own["most_open"], own["open"])
+                purpose, opens, completes = _REQUESTS[kind, 0], _REQUESTS[kind, 1], _REQUESTS[kind, 2]
+                if opens | completes:
+                    found["completed"][purpose] += completes
+                    found["open"][purpose] = max(found["open"][purpose] + opens, 0)
+                    found["most_open"][purpose] = max(found["most_open"][purpose], found["open"][purpose])
                 if kind == COLLECTIVE_BEGIN:
-                    own["entry"] = own["last"]
+                    found["entry"] = found["last"]
                 elif kind == COLLECTIVE_END:
                     comm = resolve(files, location, COMMS, lookup.comm_ids, fields[1])
                     all_wait = fields[0] == _BARRIER or (
                         fields[0] < 32 and _ALL_WAIT >> fields[0] & 1 and fields[4] != 0
                     )
                     if all_wait and comm >= 0 and lookup.comms[comm, SIZE] == lookup.ranks:
-                        _sample(own, fields[0], collectives[location])
+                        _sample(found, fields[0], collectives[location])
 
 
 @rare_kernel
-def _sample(own: np.void, operation: int, kept: np.ndarray) -> None:
+def _sample(found: np.void, operation: int, kept: np.ndarray) -> None:
     """Which collectives are kept depends on their ordinals alone, so that all ranks keep the same."""
-    ordinal, per_octave = own["collectives"], len(kept) // 32
-    own["collectives"], own["history"] = ordinal + 1, mix(own["history"], operation) | 1
-    if ordinal % (1 << max(own["kept"] // per_octave - 1, 0)) == 0 and own["kept"] < len(kept):
-        row = kept[own["kept"]]
-        row[0], row[1], row[2] = own["entry"], own["last"], own["history"]
-        own["kept"] += 1
+    ordinal, per_octave = found["collectives"], len(kept) // 32
+    found["collectives"], found["history"] = ordinal + 1, mix(found["history"], operation) | 1
+    if ordinal % (1 << max(found["kept"] // per_octave - 1, 0)) == 0 and found["kept"] < len(kept):
+        row = kept[found["kept"]]
+        row[0], row[1], row[2] = found["entry"], found["last"], found["history"]
+        found["kept"] += 1

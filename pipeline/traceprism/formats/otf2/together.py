@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from traceprism.formats.otf2 import records as r
-from traceprism.formats.otf2.definitions import ALONE, START, Definitions
+from traceprism.formats.otf2.definitions import ALONE, START, Definitions, Lookup
 from traceprism.formats.otf2.encoded import Encoded
 from traceprism.formats.otf2.locations import COMMS, WINDOWS
 from traceprism.formats.otf2.pairing import LAYOUTS, SERIES_FIELDS, Pairs
@@ -73,12 +73,18 @@ def count_series(
     return [Count(location.thread, *row) for row in zip(distinct.tolist(), *totals, strict=True)]
 
 
+def _windows_on(comm_ids: set[int], lookup: Lookup) -> list[int]:
+    on_them = np.isin(np.r_[lookup.comm_ids, -1][lookup.window_comms], list(comm_ids))
+    return lookup.window_ids[on_them].tolist()
+
+
 def find_quotas(
     counts: Iterable[Count], definitions: Definitions, starts: Callable[[int, int], np.ndarray]
 ) -> dict[int, Quotas]:
     """By thread. Where a rank's threads take turns in a series, `starts(thread, series)` tells their order."""
     rank, lookup = definitions.threads["rank"].tolist(), definitions.lookup
     alone = set(lookup.comm_ids[lookup.comms[:, START] == ALONE].tolist())
+    alone |= {_ON_WINDOW << _SORT_SHIFT | window for window in _windows_on(alone, lookup)}
     groups: dict[tuple[int, int], dict[int, list[Count]]] = defaultdict(lambda: defaultdict(list))
     for count in counts:
         by_thread, its_rank = count.series >> _SORT_SHIFT >= _TEAM, rank[count.thread]

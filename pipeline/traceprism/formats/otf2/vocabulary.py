@@ -1,7 +1,7 @@
 """The vocabulary of an archive's store, from the global definitions that the store keeps."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from traceprism.formats.otf2 import originals, records, regions
 from traceprism.formats.otf2.records import RegionRole
 from traceprism.model.contexts import Frame
 from traceprism.model.operations import MPI_KINDS, USUAL_OPERATIONS, CallKind, Operation
-from traceprism.model.tracks import NO_DEVICE, TrackKind
-from traceprism.model.vocabulary import Callee, Event
+from traceprism.model.tracks import TrackKind
+from traceprism.model.vocabulary import Callee, Event, EventType, Role
 from traceprism.store.store import Store
 from traceprism.support.arrays import Columns
 
@@ -22,19 +22,20 @@ _TRACK_KINDS = {records.GPU_STREAM: TrackKind.DEVICE_STREAM, records.METRIC_ONLY
 
 
 class ArchiveVocabulary:
+    """Regions are found by the names that the store has for them, as their numbers may change between releases."""
+
     def __init__(self, store: Store) -> None:
-        self.event_types, self.state_types = store.manifest.event_types, store.manifest.state_types
+        self.event_types, self.state_types = list(map(_today, store.manifest.event_types)), store.manifest.state_types
         self._definitions, self._labels = originals.stored_definitions(store), store.value_labels
         self._types = {event.type: event for event in self.event_types}
-        callees = self._definitions.callees
-        self._regions = {callee.value: callee.region for callee in callees if callee.type != n.FLUSH}
+        self._regions = {callee.region.name: callee.region for callee in self._definitions.callees}
 
     def callee(self, entry: Event) -> Callee:
         event = self._types[entry[0]]
         kind, label = CallKind(event.kind), self._labels.get(entry)
         if kind == CallKind.FLUSH:
             return Callee(event.label, kind, Operation.FLUSH)
-        region = self._regions[entry[1]]
+        region = self._region(entry)
         name = f"{event.label}: {label}" if kind in (CallKind.THREADING, CallKind.OTHER) else region.name
         operation = mpi_operation(name) if kind in MPI_KINDS else None
         if kind == CallKind.ACCELERATOR:
@@ -43,22 +44,40 @@ class ArchiveVocabulary:
             operation = Operation.THREAD_BARRIER
         elif region.role == RegionRole.PARALLEL:
             operation = Operation.PARALLEL_REGION
-        defined = Frame(name, region.file, region.line or None) if region.file and kind == CallKind.FUNCTION else None
+        defined = region.frame if region.frame.file and kind not in MPI_KINDS else None
         return Callee(name, kind, operation or USUAL_OPERATIONS[kind], defined)
 
     def stack(self, events: Sequence[Event]) -> tuple[Frame, ...]:
-        """A call has one caller: its source line if the archive has that, or else the function around it."""
-        frames = []
-        for _, value in events:
-            if value >= regions.FIRST_LINE:
-                found = re.fullmatch(r"(\d+) \((.*)\)", label := self._definitions.lines[value - regions.FIRST_LINE])
-                frames.append(Frame(None, found[2], int(found[1]) or None) if found else Frame(file=label))
-            else:
-                region = self._regions[value]
-                frames.append(Frame(region.name, region.file or None, region.line or None))
-        return tuple(frames)
+        """A calling context is a whole stack. Any other call has its source line, or else the function around it."""
+        values = dict(events)
+        if context := values.get(n.SAMPLE) or values.get(regions.CALLING_CONTEXT):
+            return self._unwound(context - 1)
+        return tuple(
+            self._definitions.lines[value - regions.FIRST_LINE]
+            if value >= regions.FIRST_LINE
+            else self._region((n.USER_FUNCTION, value)).frame
+            for value in values.values()
+        )
 
     def tracks(self) -> Columns:
-        types = self._definitions.threads["type"].tolist()
-        kind = np.array([_TRACK_KINDS.get(location, TrackKind.CPU_THREAD) for location in types])
-        return {"kind": kind, "device": np.where(kind == TrackKind.DEVICE_STREAM, 0, NO_DEVICE)}
+        threads = self._definitions.threads
+        kinds = [_TRACK_KINDS.get(location, TrackKind.CPU_THREAD) for location in threads["type"].tolist()]
+        return {"kind": np.array(kinds), "device": threads["device"]}
+
+    def _region(self, entry: Event) -> regions.Region:
+        name = self._labels.get(entry, "")
+        return self._regions.get(name) or regions.Region(name)
+
+    def _unwound(self, context: int) -> tuple[Frame, ...]:
+        definitions, contexts, frames = self._definitions, self._definitions.contexts, dict[int, Frame]()
+        while context >= 0 and context not in frames:  # a damaged archive's context may be its own ancestor
+            region, line = contexts["region"][context], contexts["line"][context]
+            frame = definitions.regions[region].frame if region >= 0 else Frame()
+            frames[context] = replace(definitions.lines[line], function=frame.function) if line >= 0 else frame
+            context = int(contexts["parent"][context])
+        return tuple(reversed(frames.values()))
+
+
+def _today(event: EventType) -> EventType:
+    """The first release stored a collective's sizes with no role. Its roots count within communicators: unread."""
+    return replace(event, role=Role.BYTES) if event.type in (n.SENT, n.RECEIVED) else event

@@ -31,7 +31,7 @@ _ENDING = bytes([records.END_OF_FILE, records.END_OF_BUFFER])
 _EMPTY_HEADER = struct.pack("<BBQQ", records.CHUNK_HEADER, records.LITTLE_ENDIAN, 1, 0)
 _LAST_EVENT = 10  # its place in a chunk's header
 _CREATE_HANDLE, _DESTROY_HANDLE = 17, 18
-_DETAILS = {regions.ROOT: encoder.ROOT, numbering.SENT: encoder.SENT, numbering.RECEIVED: encoder.RECEIVED}
+_DETAILS = {numbering.ROOT: encoder.ROOT, numbering.SENT: encoder.SENT, numbering.RECEIVED: encoder.RECEIVED}
 
 
 def write_archive(stream: Stream, path: Path | None, store: Store) -> int:
