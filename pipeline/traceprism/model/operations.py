@@ -74,9 +74,14 @@ class Operation(IntEnum):
     UNTRACED = auto()  # it is switched off
     SWITCHED_OUT = auto()  # the operating system has taken the thread off its CPU
 
+    DEVICE_FILL = auto()
+    CONCURRENT_COLLECTIVE = auto()  # runs beside the program's threads: a kernel of NCCL, or the work of a Gloo thread
+    DATA_LOADING = auto()  # a function in which the program fetches its next batch of input
+
 
 ENCLOSING = frozenset(
     {Operation.FUNCTION, Operation.STEP, Operation.TASK, Operation.PARALLEL_REGION, Operation.WORKSHARING}
+    | {Operation.DATA_LOADING}
 )
 
 

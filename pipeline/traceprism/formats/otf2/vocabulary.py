@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from traceprism.formats import numbering as n
-from traceprism.formats.devices import host_operation
+from traceprism.formats.devices import device_operation, host_operation
 from traceprism.formats.mpi import mpi_operation
 from traceprism.formats.otf2 import originals, records, regions
 from traceprism.formats.otf2.records import RegionRole
@@ -39,7 +39,7 @@ class ArchiveVocabulary:
         name = f"{event.label}: {label}" if kind in (CallKind.THREADING, CallKind.OTHER) else region.name
         operation = mpi_operation(name) if kind in MPI_KINDS else None
         if kind == CallKind.ACCELERATOR:
-            operation = Operation.KERNEL if event.type == n.KERNEL else host_operation(name)
+            operation = device_operation(name) if event.type == n.KERNEL else host_operation(name)
         elif kind == CallKind.THREADING and (region.role in _BARRIERS or "barrier" in name.lower()):
             operation = Operation.THREAD_BARRIER
         elif region.role == RegionRole.PARALLEL:

@@ -12,7 +12,11 @@ MAX_COUNTERS = 256
 OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT = (60000006, 60000007), 60000011, 60000016, 60000022
 PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION = 60000018, 60000020, 60000023
 FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)  # of the function entered at the same time
-DEVICE_COPY, OPENCL_HOST, OPENCL_DEVICE = 63000001, 64000000, 64100000
+HOST_CALLS = (n.HOST_CALL, 63500000, 64000000)  # of CUDA, HIP and OpenCL
+DEVICE_COPIES = (63000001, 63500001)
+NCCL_KERNEL = 63000007  # for nsys2prv; Extrae has a kernel's source line here
+KERNELS = (63000006, 63500006, NCCL_KERNEL)
+DEVICE_RECORDS = (n.KERNEL, 63510000, 64100000)  # kernels, copies and waits, which only their labels tell apart
 
 _CALLS = {
     n.FLUSH: CallKind.FLUSH,
@@ -24,7 +28,7 @@ _CALLS = {
     **dict.fromkeys((n.OPENMP_PARALLEL, n.OPENMP_WORKSHARING, n.OPENMP_BARRIER, n.PTHREAD), CallKind.THREADING),
     **dict.fromkeys((*OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT), CallKind.THREADING),
     **dict.fromkeys((PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION), CallKind.FUNCTION),
-    **dict.fromkeys((n.HOST_CALL, DEVICE_COPY, n.KERNEL, OPENCL_HOST, OPENCL_DEVICE), CallKind.ACCELERATOR),
+    **dict.fromkeys((*HOST_CALLS, *DEVICE_COPIES, *KERNELS, *DEVICE_RECORDS), CallKind.ACCELERATOR),
 }
 _UNKNOWN_LINES = ("0 (Unresolved)", "0 (_NOT_Found)")
 
@@ -52,6 +56,8 @@ def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType
     for event_type, count in sorted(counts.items()):
         role, kind = (Role.COUNTER, 0) if event_type in columns else _role(event_type)
         label = labels.types.get(event_type) or f"type {event_type}"
+        if event_type == NCCL_KERNEL and "NCCL" not in label:
+            role, kind = Role.NONE, 0
         described.append(EventType(event_type, label, count, role, kind, columns.get(event_type)))
     return described
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from traceprism.formats import numbering as n
-from traceprism.formats.devices import host_operation
+from traceprism.formats.devices import device_operation, host_operation, kernel_operation
 from traceprism.formats.mpi import mpi_operation
 from traceprism.formats.paraver import extrae
 from traceprism.formats.paraver.originals import stored_companions
@@ -24,8 +24,7 @@ _OPERATIONS = {
     **dict.fromkeys((n.OPENMP_BARRIER, extrae.OPENMP_JOIN, extrae.OPENMP_TASKWAIT), Operation.THREAD_BARRIER),
     **dict.fromkeys(extrae.OPENMP_CRITICAL, Operation.THREAD_LOCK),
     extrae.TASK_FUNCTION: Operation.TASK,
-    extrae.DEVICE_COPY: Operation.DEVICE_COPY,
-    **dict.fromkeys((n.KERNEL, extrae.OPENCL_DEVICE), Operation.KERNEL),
+    **dict.fromkeys(extrae.DEVICE_COPIES, Operation.DEVICE_COPY),
 }
 _NAMED_KINDS = (*MPI_KINDS, CallKind.FUNCTION, CallKind.IO, CallKind.ACCELERATOR)  # a value's label names the call
 _UNKNOWN = {"", "??", "Unresolved", "_NOT_Found", "End"}
@@ -34,7 +33,7 @@ _LINE_FORMS = (
     re.compile(r".*? \[(?P<file>.*?):(?P<line>\d{1,9}), (?P<module>.*)\]"),  # solve.c:12 [src/solve.c:12, app]
     re.compile(r"(?P<file>\S+):(?P<line>\d{1,9})(?P<module>)"),
 )
-_STREAM = re.compile(r"(?:GPU|CUDA|HIP)-D?(\d{1,9})\.S?\d+")  # as Extrae and nsys2prv name them
+_STREAM = re.compile(r"(?:GPU|CUDA|HIP)-D?(\d{1,9})\.S?\d+|OpenCL-\w+-CQ")  # as Extrae and nsys2prv name them
 
 
 class ExtraeVocabulary:
@@ -53,7 +52,7 @@ class ExtraeVocabulary:
         name = label if label and kind in _NAMED_KINDS else f"{event.label}: {label or entry[1]}"
         operation = mpi_operation(name) if kind in MPI_KINDS else _OPERATIONS.get(event.type)
         if kind == CallKind.ACCELERATOR and not operation:
-            operation = host_operation(name)
+            operation = _accelerator_operation(event.type, name)
         return Callee(event.label if kind == CallKind.FLUSH else name, kind, operation or USUAL_OPERATIONS[kind])
 
     def stack(self, events: Sequence[Event]) -> tuple[Frame, ...]:
@@ -77,11 +76,18 @@ class ExtraeVocabulary:
         device = np.full(self._threads, NO_DEVICE)
         if block and _STREAM.search(text, block.end()):
             names = [name for name in text[block.end() :].splitlines() if name.strip()][: self._threads]
-            device[: len(names)] = [int(m[1]) if (m := _STREAM.match(name.strip())) else NO_DEVICE for name in names]
+            streams = (_STREAM.match(name.strip()) for name in names)
+            device[: len(names)] = [int(stream[1] or 0) if stream else NO_DEVICE for stream in streams]
         return {"kind": np.where(device == NO_DEVICE, TrackKind.CPU_THREAD, TrackKind.DEVICE_STREAM), "device": device}
 
     def _label(self, event: Event) -> str:
         return self._labels[event[0]].get(event[1], "")
+
+
+def _accelerator_operation(event_type: int, name: str) -> Operation:
+    if event_type in extrae.HOST_CALLS:
+        return host_operation(name)
+    return kernel_operation(name) if event_type in extrae.KERNELS else device_operation(name)
 
 
 def parse_line(label: str) -> Frame:
