@@ -43,8 +43,8 @@ _STATE_CALLS = {
     n.IN_OTHER: CallKind.MPI_OTHER,
 }
 _CANONICAL_COUNTERS = {
-    "instructions": (n.INSTRUCTIONS, r"PAPI_TOT_INS|(perf::)?(PERF_COUNT_HW_)?n.INSTRUCTIONS|INST_RETIRED[.:]ANY(_P)?"),
-    "cycles": (n.CYCLES, r"PAPI_TOT_CYC|(perf::)?(PERF_COUNT_HW_)?(CPU[-_])?n.CYCLES|CPU_CLK_UNHALTED[.:]THREAD(_P)?"),
+    "instructions": (n.INSTRUCTIONS, r"PAPI_TOT_INS|(perf::)?(PERF_COUNT_HW_)?INSTRUCTIONS|INST_RETIRED[.:]ANY(_P)?"),
+    "cycles": (n.CYCLES, r"PAPI_TOT_CYC|(perf::)?(PERF_COUNT_HW_)?(CPU[-_])?CYCLES|CPU_CLK_UNHALTED[.:]THREAD(_P)?"),
 }
 _RESERVED_COLUMNS = {"thread", "begin_ns", "end_ns", "site_before", "site_after", *_CANONICAL_COUNTERS}
 
