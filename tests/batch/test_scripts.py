@@ -51,7 +51,7 @@ def test_settings_outrank_the_profile_and_reach_the_job(example, tmp_path):
     script = traceprism.submit(example, tmp_path, load_settings(None, given), site="infiniband", dry_run=True)["script"]
     assert "#SBATCH --account=1234\n" in script
     assert "module load openmpi" in script
-    words = shlex.split(next(line for line in script.splitlines() if line.startswith("srun --mpi=pmix ")))
+    words = shlex.split(next(line for line in script.splitlines() if line.strip().startswith("srun --mpi=pmix ")))
     passed = load_settings(None, [words[at + 1] for at, word in enumerate(words) if word == "--set"])
     assert passed.model_dump() == load_settings(None, given).model_dump()
 
@@ -94,6 +94,15 @@ def test_traces_of_one_name_get_separate_folders(tmp_path):
     assert outputs == [str(tmp_path / name) for name in ("a-app.prv", "b-app.prv")]
     with pytest.raises(InputError, match="twice"):
         traceprism.submit(["a/app.prv", "a/app.prv"], tmp_path, after=1, dry_run=True)
+
+
+def test_an_array_stays_within_the_usual_limit_and_its_jobs_get_the_time_for_their_share(tmp_path):
+    one, many = (
+        traceprism.submit([f"{number}.prv" for number in range(count)], tmp_path, after=1, dry_run=True)
+        for count in (1, 2500)
+    )
+    assert "#SBATCH --array=0-1000%" in many["script"]
+    assert many["minutes"] == 3 * one["minutes"]
 
 
 def test_an_entry_replaces_only_its_earlier_self(tmp_path):

@@ -69,6 +69,16 @@ def test_an_array_keeps_odd_names_as_text_and_fails_only_for_the_bad_trace(slurm
     assert not list(tmp_path.rglob("x"))
 
 
+def test_more_traces_than_an_array_may_have_jobs(slurm, trace, local, tmp_path):
+    traces = [tmp_path / f"{name}.prv" for name in ("bad", "second", "third")]
+    for path in traces:
+        traceprism.synthesize(path, ranks=2, iterations=5)
+    traces[0].write_bytes(traces[0].read_bytes() + b"1:one\n")
+    job = submit(slurm, *traces, "-o", tmp_path / "out")
+    assert [slurm.wait(f"{job}_{index}")["ExitCode"] for index in (0, 1)] == ["2:0", "0:0"]
+    assert sorted(path.parent.name for path in tmp_path.glob("out/*/summary.json")) == ["second", "third"]
+
+
 def test_the_time_limit_signal_requeues_the_job_which_resumes(slurm, gate, trace, local, tmp_path):
     """Slurm sends the signal a minute before the limit; the test does not wait for that."""
     job = submit(slurm, trace, "-o", tmp_path / "out", *TWO_NODES, *SMALL_SHARDS, env=gate.env)

@@ -16,6 +16,7 @@ import traceprism
 from runtime.launching import LOOPBACK_MPI, eventually, require
 
 _CONFIGURATION = """
+MaxArraySize=2
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={ports[0]}

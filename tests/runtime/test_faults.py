@@ -152,8 +152,9 @@ def test_a_rerun_after_kill_9_at_20_random_moments_equals_a_clean_run(trace, loc
     for moment in (draw.randint(1 + part * changes // 20, (part + 1) * changes // 20) for part in range(20)):
         folder = tmp_path / str(moment)
         assert run(*dying, folder, moment, *overrides).returncode == -signal.SIGKILL
-        assert not (folder / "summary.json").exists()
-        for stage in (path for path in folder.glob("[!.]*") if path.is_dir()):
+        if (folder / "summary.json").exists():  # only the records of the last files were left to write
+            assert_same_results(folder, local)
+        for stage in (path for path in folder.glob("[!.]*") if path.is_dir() and path.name != "traceprism-records"):
             assert files(stage) == files(tmp_path / "whole" / stage.name)
         traceprism.analyze(trace, folder, traceprism.load_settings(None, overrides))
         assert_same_results(folder, local)

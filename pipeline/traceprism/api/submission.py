@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from traceprism.batch import scripts, slurm
 from traceprism.batch.discovery import plain_name, require_sweepable
-from traceprism.batch.sizing import Shape, size_job
+from traceprism.batch.sizing import Shape, array_shape, size_job
 from traceprism.formats.table import name_of, open_trace, trace_named
 from traceprism.model.results.commands import Scheduled, Submitted
 from traceprism.runtime.records import PRIVATE
@@ -43,20 +43,24 @@ def submit(
     exist yet, and `size` says how large they will be. Returns the `job` id, the `script`, `outputs` and the shape.
     """
     settings = scripts.with_site(settings or Settings(), site)
-    paths = [Path(own).absolute() for own in ([traces] if isinstance(traces, str | PathLike) else traces)]
+    paths = [Path(trace).absolute() for trace in ([traces] if isinstance(traces, str | PathLike) else traces)]
     if not paths:
         raise InputError("no trace to analyse")
     dependency, folder = _dependency(after), Path(output).absolute()
     outputs = [folder] if len(paths) == 1 else [folder / name for name in _folder_names(paths)]
-    for own in outputs:
-        require_output_folder(own)
+    for results in outputs:
+        require_output_folder(results)
     shapes = [_shape(*_measure(path, size, awaited=bool(dependency)), settings, nodes, time) for path in paths]
-    widest = max(shapes, key=lambda own: own.ranks * own.threads)
-    shape = Shape(widest.nodes, widest.ranks_per_node, widest.threads, max(own.minutes for own in shapes))
+    tasks = len(paths)
+    if tasks > 1:
+        tasks = min(
+            tasks, settings.site.max_array_size or (slurm.USUAL_ARRAY_LIMIT if dry_run else slurm.array_limit())
+        )
+    shape = array_shape(shapes, tasks, settings.site, timed=time is not None)
     name = f"traceprism-{plain_name(name_of(paths[0]) if len(paths) == 1 else folder.name)}"
     logs = outputs[0].parent  # an output folder must be empty at first
     values = {"name": name, "logs": logs, "dependency": dependency, "traces": paths, "outputs": outputs}
-    script = scripts.render_job("analyze", settings, shape, **values)
+    script = scripts.render_job("analyze", settings, shape, tasks=tasks, **values)
     job = None
     if not dry_run:
         logs.mkdir(parents=True, exist_ok=True)

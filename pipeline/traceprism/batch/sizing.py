@@ -1,7 +1,7 @@
 """How large a job a trace needs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from traceprism.settings.batch import SiteSettings
 
@@ -41,3 +41,15 @@ def size_job(
     rate = min(CORE_RATE * nodes * ranks_per_node * threads, stream_rate or math.inf)
     seconds = time_ns / 1e9 if time_ns else min(START_S + 2 * text / rate, site.max_time / 1e9)
     return Shape(nodes, ranks_per_node, threads, math.ceil(seconds / 60))
+
+
+def array_shape(shapes: list[Shape], tasks: int, site: SiteSettings, *, timed: bool) -> Shape:
+    """The one shape of an array's jobs, of which job i takes traces i, i + `tasks` and so on.
+
+    If the user has `timed` the jobs, that limit stands.
+    """
+    minutes = max(shape.minutes for shape in shapes)
+    if not timed:
+        longest = max(sum(shape.minutes for shape in shapes[first::tasks]) for first in range(tasks))
+        minutes = max(minutes, min(longest, site.max_time // (60 * 10**9)))
+    return replace(max(shapes, key=lambda shape: shape.ranks * shape.threads), minutes=minutes)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from traceprism.support.errors import InputError
 
+USUAL_ARRAY_LIMIT = 1001  # the default of Slurm's MaxArraySize
 _TIMEOUT_S = 120
 # What an enclosing job or launcher has set would pass for the new job's own.
 _INHERITED = re.compile(r"(SLURM_(?!CONF$|CONF_SERVER$|CLUSTERS$|MPI_TYPE$|JWT$)|PMIX?_|OMPI_COMM_WORLD_).*")
@@ -22,6 +23,13 @@ def sbatch(script: str) -> str:
 def queued(name: str) -> list[str]:
     """The ids of this user's waiting and running jobs of that name."""
     return _run("squeue", "--me", "--noheader", "--format=%i", f"--name={name}").stdout.split()
+
+
+def array_limit() -> int:
+    """The most jobs that this Slurm takes in one array. One at a site without arrays."""
+    shown = _run("scontrol", "show", "config", check=False).stdout if shutil.which("scontrol") else ""
+    limits = re.findall(r"\b(?:MaxArraySize|max_array_tasks) *= *(\d+)", shown)
+    return max(1, min(map(int, limits), default=USUAL_ARRAY_LIMIT))
 
 
 def install_entry(entry: str) -> None:

@@ -37,6 +37,7 @@ class SiteSettings(Section):
     max_time: Duration = Field(12 * 3600 * 10**9, ge=60 * 10**9, description="Longest time limit to ask for")
     max_requeues: int = Field(3, ge=0, description="How often a job that runs out of time goes back in the queue")
     max_running: int = Field(16, ge=1, description="Most jobs of an array that run at once")
+    max_array_size: int | None = Field(None, ge=1, description="Most jobs in one array; unset, as many as Slurm allows")
 
 
 class SweepSettings(Section):
