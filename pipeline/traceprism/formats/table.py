@@ -19,10 +19,14 @@ READERS: tuple[type[Trace], ...] = (Otf2Trace, ParaverTrace)
 
 # By the output's suffix. The lambdas put off the imports until a writer is used.
 WRITERS: dict[str, Writer] = {
-    suffix: Writer("prv", ratio, lambda stream, path, store: write_paraver(stream, path, store))
+    suffix: Writer("prv", ratio, lambda stream, path, store: write_paraver(stream, path, store, vocabulary_of(store)))
     for suffix, ratio in [(".prv", 1), *((f".prv{codec.suffix}", codec.ratio) for codec in CODECS)]
 } | {
-    ".otf2": Writer("otf2", Otf2Trace.text_ratio, lambda stream, path, store: write_archive(stream, path, store)),
+    ".otf2": Writer(
+        "otf2",
+        Otf2Trace.text_ratio,
+        lambda stream, path, store: write_archive(stream, path, store, vocabulary_of(store)),
+    ),
     ".json": Writer("json", 0.5, lambda stream, path, store: write_chrome(stream, path)),
 }
 

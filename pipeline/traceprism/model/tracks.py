@@ -10,3 +10,4 @@ class TrackKind(IntEnum):
 
 
 NO_DEVICE = -1
+MAX_TRACKS = 1 << 24  # of one trace

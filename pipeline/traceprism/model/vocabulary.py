@@ -13,6 +13,7 @@ lazy import numpy as np
 
 from traceprism.model.contexts import Frame
 from traceprism.model.operations import CallKind, Operation
+from traceprism.model.system import System
 
 RUNNING = 1  # every reader stores computation as this state
 
@@ -89,6 +90,9 @@ class Vocabulary(Protocol):
 
     def stack(self, events: Sequence[Event]) -> tuple[Frame, ...]:
         """The frames, outermost first, that the CALLER and CALLER_LINE events of a call name, or those of a SAMPLE."""
+
+    def system(self) -> System:
+        """Only writers ask for it."""
 
     def tracks(self) -> dict[str, np.ndarray]:
         """Each track's `kind` (a TrackKind), and its `device` within its rank or else NO_DEVICE."""

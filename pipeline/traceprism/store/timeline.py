@@ -1,13 +1,14 @@
 """A stream as each thread's steps in time order, with calls properly nested: what OTF2 and Chrome traces consist of."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from traceprism.model.operations import CallKind
-from traceprism.model.vocabulary import EventType, Role
+from traceprism.model.vocabulary import Event, EventType, Role
 from traceprism.store.stream import Records, Stream
 from traceprism.support.arrays import Columns, factorize, length, thread_order
 from traceprism.support.jit import rare_kernel
@@ -19,7 +20,6 @@ BEGIN, ENTER, LEAVE, READING, SEND, POST, RECEIVE, END = range(8)
 # READING: the place of its type in `Timeline.types`, and the value.
 # SEND, POST, RECEIVE: the other thread, the size, the tag, and the message's number. BEGIN, END: of a thread's states.
 _STATE_TYPES = 1 << 32  # plus the state, for one that stands in for calls
-_ABSENT = (0, 2)  # the states idle and not created
 _SEARCH_DEPTH = 64
 _CALLEE, _TYPE, _BELOW = range(3)  # of an open call; its type is 0 once it has ended
 
@@ -36,22 +36,31 @@ class Timeline:
     """A lane is a thread. With `mark_lanes`, each mark's values are calls on one more lane per thread."""
 
     def __init__(
-        self, stream: Stream, *, mark_lanes: bool = False, sends_at: str = "logical_send_ns", least_line: int = 1
+        self,
+        stream: Stream,
+        *,
+        mark_lanes: bool = False,
+        sends_at: str = "logical_send_ns",
+        least_line: int = 1,
+        absent: Sequence[int] = (),
     ) -> None:
         self._stream, self._sends_at, self.threads = stream, sends_at, length(stream.threads)
+        self._absent = absent  # the states in which a thread does not live
         self._least_line = least_line  # callers with lower values are left out
         self._marks = dict(zip(stream.mark_types, stream.marks, strict=True))
         role = Role.CALL if mark_lanes else Role.METRIC
         marks = {number: EventType(number, mark.label, 0, role) for number, mark in self._marks.items()}
-        self.types = sorted(({own.type: own for own in stream.event_types} | marks).values(), key=lambda own: own.type)
+        self.types = sorted(
+            ({event.type: event for event in stream.event_types} | marks).values(), key=attrgetter("type")
+        )
         self._numbers, self._roles = (
-            np.array([getattr(own, name) for own in self.types], np.int64) for name in ("type", "role")
+            np.array([getattr(event, name) for event in self.types], np.int64) for name in ("type", "role")
         )
         lanes = {number: self.threads * at * mark_lanes for at, number in enumerate(stream.mark_types, 1)}
-        self._lanes = np.array([lanes.get(own.type, 0) for own in self.types], np.int64)
-        self._standing_in = {_STATE_TYPES + own.state: own for own in stream.state_types if own.kind}
+        self._lanes = np.array([lanes.get(event.type, 0) for event in self.types], np.int64)
+        self._standing_in = {_STATE_TYPES + state.state: state for state in stream.state_types if state.kind}
         self.callees: list[Callee] = []  # those met so far
-        self.lines: dict[str, int] = {}
+        self.lines: dict[Event, int] = {}  # by the event that names each
         self._callee_of: dict[tuple[int, int], int] = {}
         self._tops = np.full(self.threads * (1 + len(marks) * mark_lanes), -1)
         self._open, self._last = np.empty((0, 3), np.int64), np.zeros(len(self._tops), np.int64)
@@ -59,7 +68,7 @@ class Timeline:
     def steps(self) -> Iterator[np.ndarray]:
         """Blocks of steps, each sorted by lane and time, and later than the blocks before."""
         stream, ahead, sent = self._stream, self._ahead_of_their_window(), 0
-        held = [own[:0] for own in ahead]  # steps that lie after their window
+        held = [early[:0] for early in ahead]  # steps that lie after their window
         for number, (window, (groups, count)) in enumerate(zip(stream.windows, stream.read(self._groups), strict=True)):
             for place, group in enumerate(groups):
                 group[:, MESSAGE] += sent
@@ -81,11 +90,11 @@ class Timeline:
         found = [[group] for group in self._groups(Records())[0]]
         reading = stream.read(lambda records: self._groups(Records(messages=records.messages)))
         for window, (groups, count) in zip(stream.windows, reading if len(stream.windows) > 1 else (), strict=False):
-            for own, group in zip(found, groups, strict=True):
-                own.append(early := group[group[:, TIME] < window.begin])
+            for earlier, group in zip(found, groups, strict=True):
+                earlier.append(early := group[group[:, TIME] < window.begin])
                 early[:, MESSAGE] += sent
             sent += count
-        return [own[np.argsort(own[:, TIME], kind="stable")] for own in map(np.concatenate, found)]
+        return [steps[np.argsort(steps[:, TIME], kind="stable")] for steps in map(np.concatenate, found)]
 
     def _groups(self, records: Records) -> tuple[list[np.ndarray], int]:
         """The steps, in the order that simultaneous ones take, and the number of messages."""
@@ -107,9 +116,9 @@ class Timeline:
         lines = np.flatnonzero((role == Role.CALLER_LINE) & (value >= self._least_line))
         if len(entries):  # of an entry's callers, the nearest comes first
             owners = entries[(np.searchsorted(entries, lines) - 1).clip(min=0)]
-            own = (thread[lines] == thread[owners]) & (time[lines] == time[owners])
-            owners, nearest = np.unique(owners[own], return_index=True)
-            steps[owners, LINE] = (which[lines] << 32 | value[lines] & 0xFFFFFFFF)[own][nearest]
+            belongs = (thread[lines] == thread[owners]) & (time[lines] == time[owners])
+            owners, nearest = np.unique(owners[belongs], return_index=True)
+            steps[owners, LINE] = (which[lines] << 32 | value[lines] & 0xFFFFFFFF)[belongs][nearest]
         first = (role == Role.COUNTER) | (role == Role.METRIC)
         return steps[first], steps[~first]
 
@@ -122,7 +131,7 @@ class Timeline:
             for action, name in ((ENTER, "begin_ns"), (LEAVE, "end_ns"))
         )
         begins, ends = np.full(self.threads, 2**63 - 1), np.full(self.threads, -1)
-        alive = ~np.isin(states["state"], _ABSENT)
+        alive = ~np.isin(states["state"], self._absent)
         np.minimum.at(begins, states["thread"][alive], states["begin_ns"][alive])
         np.maximum.at(ends, states["thread"][alive], states["end_ns"][alive])
         active = np.flatnonzero(ends >= 0)
@@ -157,8 +166,7 @@ class Timeline:
     def _line(self, caller: int) -> int:
         if not caller:
             return -1
-        event, value = self.types[caller >> 32], caller & 0xFFFFFFFF
-        return self.lines.setdefault(self._stream.labels.get((event.type, value), f"line {value}"), len(self.lines))
+        return self.lines.setdefault((self.types[caller >> 32].type, caller & 0xFFFFFFFF), len(self.lines))
 
     def _callee(self, event_type: int, value: int) -> int:
         if (event_type, value) not in self._callee_of:

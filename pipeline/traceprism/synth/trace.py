@@ -16,6 +16,7 @@ from traceprism.formats.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.formats.paraver.pcf import parse_pcf
 from traceprism.formats.table import writer_for
 from traceprism.model.results.commands import Planted
+from traceprism.model.system import System
 from traceprism.model.window import Window
 from traceprism.runtime.graph import stream_map
 from traceprism.runtime.workspace import require_space
@@ -25,8 +26,9 @@ from traceprism.support.errors import InputError
 from traceprism.support.outputs import publishing
 from traceprism.synth.program import FINALIZE, INIT, Program, Step, Timing, loop_body, simulate
 from traceprism.synth.records import STATES, program_pcf, step_records
-lazy from traceprism.formats.otf2.naming import paraver_names
+lazy from traceprism.formats.otf2.naming import Names
 lazy from traceprism.formats.otf2.writer import convert_stream
+lazy from traceprism.formats.paraver.vocabulary import parse_line
 
 _CHUNK_BURSTS = 1 << 16
 _RANKS_PER_NODE = 64
@@ -77,7 +79,8 @@ def _write_otf2(program: Program, header: Header, starts: list[int], read: Reade
     events = extrae.describe_events({own: 0 for own in labels.types if own not in unused}, labels)
     states = extrae.describe_states(STATES, events, labels)
     names = {(event_type, value): name for event_type, own in labels.values.items() for value, name in own.items()}
-    convert_stream(Stream(header.threads(), events, states, names, windows, read), path, paraver_names(header))
+    about = Names(header.ranks, System(header.communicators()), lambda event: parse_line(names[event]))
+    convert_stream(Stream(header.threads(), events, states, names, windows, read), path, about)
 
 
 # The table's writers take a run's names from its store, which a made-up run does not have.

@@ -27,20 +27,26 @@ def original(tmp_path_factory):
     run.metric(0, "PAPI_TOT_INS")
     run.metric(1, "power", value_type=DOUBLE, synchronous=False)
     run.define("MetricInstance", 2, 1, 0, 0, 0)
+    run.define("RmaWin", 0, "halo", 0, 0)
     run.location(9, 0, GPU)
     run.call(9, "kernel", 5, 9, (6, "Metric", 2, 1.5))
     for rank in range(3):
         run.local[rank] += [("MappingTable", 6, {4: 0}), ("MappingTable", 5, [0, 1])]
         run.local[rank] += [("ClockOffset", 0, 0, 0.0), ("ClockOffset", 50_000, 2, 0.0)]
         for at in range(0, 40_000, 1000):
-            inside = [(at + 1, "Metric", 0, at), (at + 2, "ThreadFork", OPENMP, 1), (at + 3, "ThreadJoin", OPENMP)]
+            inside = [(at + 1, "Metric", 0, at), (at + 2, "ThreadFork", OPENMP, 1), (at + 2, "ThreadTeamBegin", 5)]
+            inside += [(at + 3, "ThreadTeamEnd", 5), (at + 3, "ThreadJoin", OPENMP), (at + 3, "ThreadCreate", 6, at)]
             inside += [
                 (at + 4, "BufferFlush", at + 5),
                 (at + 6, "CallingContextEnter", 0, 1),
+                (at + 7, "CallingContextSample", 0, 1, 0),
                 (at + 7, "CallingContextLeave", 0),
+                (at + 8, "ThreadWait", 6, at),
             ]
             run.call(rank, "solve", at, at + 500, *inside)
-            inside = [(at + 510, "MpiIrecvRequest", at), (at + 520, "MpiSend", (rank + 1) % 3, 4, 1, 8)]
+            inside = [(at + 510, "MpiIrecvRequest", at), (at + 520, "MpiIsend", (rank + 1) % 3, 4, 1, 8, 1)]
+            inside += [(at + 530, "NonBlockingCollectiveRequest", 2), (at + 540, "RmaPut", 0, 1, 8, 3)]
+            inside += [(at + 550, "NonBlockingCollectiveComplete", 1, 4, 0, 8, 8, 2), (at + 560, "MpiIsendComplete", 1)]
             run.call(
                 rank, "MPI_Sendrecv", at + 500, at + 600, *inside, (at + 590, "MpiIrecv", (rank - 1) % 3, 0, 1, 8, at)
             )
@@ -65,7 +71,7 @@ def shorten(path, share):
             lambda data: data[:3000],
             r"1\.evt: byte (29\d\d|3000), after event \d+: the file is cut off; --salvage",
         ),
-        ("traces/1.evt", lambda data: data[:-2], r"1\.evt: .* after event 680: the file is cut off"),
+        ("traces/1.evt", lambda data: data[:-2], r"1\.evt: .* after event 1040: the file is cut off"),
         ("traces/1.evt", lambda data: data[:18] + data[-2:], "does not hold the events that it declares"),
         ("traces/1.evt", lambda data: data[:25] + b"\1" + data[26:], r"1\.evt: byte 29, after event 1: the time"),
         ("traces/1.evt", None, r"1\.evt: the file is missing"),
@@ -133,8 +139,13 @@ def test_mutations_give_a_store_or_a_message(anchor, tmp_path):
             outcomes.add("salvaged" if found["salvaged"] else "read")
             if seed % 10 < 3:
                 traceprism.export(result, result / f"again.{('prv', 'otf2', 'json')[seed % 10]}")
+            if seed % 10 > 5 and found["end_ns"]:
+                begin = draw.randrange(found["end_ns"])
+                traceprism.trim(
+                    result, result / "cut.otf2", begin=begin, end=begin + 5000, ranks=draw.choice([None, "0"])
+                )
         except InputError as error:
-            assert str(anchor.parent) in str(error), seed
+            assert str(anchor.parent) in str(error) or "holds nothing" in str(error), seed
             outcomes.add("refused")
         except Exception as error:
             raise AssertionError(f"seed {seed}, in {path.name}") from error

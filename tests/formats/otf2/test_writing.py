@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections import Counter
 
@@ -12,6 +13,7 @@ import prv
 import traceprism
 from stored import rows
 from traceprism import InputError
+from traceprism.formats import numbering
 from traceprism.formats.otf2 import writer
 from traceprism.store import stream
 from traceprism.store.store import MESSAGES, STATES, Store
@@ -66,6 +68,7 @@ def test_an_export_is_read_back_alike_across_windows_chunks_and_flushes(tmp_path
     run.call(0, "MPI_Send", 9000, 9003, (9001, "MpiSend", 1, 0, 1, 8))
     run.call(1, "MPI_Wait", 9000, 9005, (9004, "MpiIrecv", 0, 0, 1, 8, 1))
     traceprism.ingest(anchor := run.write(tmp_path / "run"), tmp_path / "first")
+    monkeypatch.setattr(writer, "has_segments", lambda store: False)
     monkeypatch.setattr(stream, "_WINDOW_ROWS", 500)
     monkeypatch.setattr(writer, "BUFFER_BYTES", 20_000)
     written = traceprism.export(tmp_path / "first", again := tmp_path / "out" / "again.otf2")
@@ -85,6 +88,28 @@ def test_a_paraver_trace_keeps_its_useful_time_as_otf2(analysed_example, tmp_pat
     assert archives.printed(cut, "-Werror")
     found = traceprism.analyze(cut, tmp_path / "result")["efficiency"]
     assert found["useful_total_ns"] == summary["regions"][0]["efficiency"]["useful_total_ns"]
+
+
+@pytest.mark.parametrize(("begin", "first"), [(None, 0), (203, 2), (206, 2), (210, 2), (260, 3)])
+def test_a_paraver_collective_s_root_is_given_to_every_member(tmp_path, begin, first):
+    """Rank 1 is late, so that a cut may begin with one rank in a broadcast that the other has left."""
+    call, comm, is_root, roots = numbering.MPI_COLLECTIVE, numbering.COMMUNICATOR, numbering.IS_ROOT, [1, 2, 2, 1, 2, 1]
+    records = [prv.state(rank, 0, 700) for rank in range(3)]
+    for step, root in enumerate(roots):
+        for rank in (1, 2):
+            at, marked = 100 * step + 5 * (rank == 1), (is_root, 1) * (rank == root)
+            records += [prv.event(rank, at + 1, call, 7, comm, 4, *marked), prv.event(rank, at + 50, call, 0)]
+    trace = prv.write(tmp_path / "t.prv", records)
+    trace.write_text(trace.read_text().replace("\n", "\nc:1:4:2:3:2\n", 1))
+    trace.with_suffix(".pcf").write_text(f"EVENT_TYPE\n0 {call} MPI Collective Comm\nVALUES\n7 MPI_Bcast_c\n")
+    traceprism.ingest(trace, tmp_path / "result")
+    if begin:
+        traceprism.trim(tmp_path / "result", tmp_path / "t.otf2", begin=begin)
+    else:
+        traceprism.export(tmp_path / "result", tmp_path / "t.otf2")
+    for rank in (1, 2):
+        ends = [text for kind, _, text in archives.shown(tmp_path / "t.otf2")[1][rank] if kind == "MPI_COLLECTIVE_END"]
+        assert [int(re.search(r"BCAST.*Root: \d .*?<(\d)>", text)[1]) for text in ends] == roots[first:]
 
 
 def test_chrome_slices_nest_and_text_stays_text(tmp_path):

@@ -17,9 +17,8 @@ from traceprism.formats.otf2.decoder import numbers, read_definitions_file
 from traceprism.formats.otf2.members import Member, member_types
 from traceprism.formats.otf2.records import CPU_THREAD, GPU_STREAM, METRIC_ONLY, Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Callee, Region, find_callees
-from traceprism.formats.paraver.header import MAX_THREADS
 from traceprism.model.contexts import Frame
-from traceprism.model.tracks import NO_DEVICE
+from traceprism.model.tracks import MAX_TRACKS, NO_DEVICE
 from traceprism.model.vocabulary import RUNNING, EventType
 from traceprism.support.arrays import Columns, offsets, take
 from traceprism.support.errors import InputError
@@ -137,8 +136,8 @@ def _threads(tables: _Tables, path: Path) -> tuple[Columns, list[str], int, int]
     groups = tables.all(records.GROUP)
     worlds = groups[(groups[:, 5] == records.COMM_LOCATIONS) & (groups[:, 6] == Paradigm.MPI)]
     world = numbers(tables.data, *worlds[worlds[:, 3].argmax(), [4, 3]]) if len(worlds) else np.empty(0, np.int64)
-    if not len(locations) or max(len(locations), len(world)) > MAX_THREADS:
-        raise InputError(f"{path}: defines {len(locations):,} locations; the limits are 1 and {MAX_THREADS:,}")
+    if not len(locations) or max(len(locations), len(world)) > MAX_TRACKS:
+        raise InputError(f"{path}: defines {len(locations):,} locations; the limits are 1 and {MAX_TRACKS:,}")
     ids, process = locations[:, 0], locations[:, 4]
     kind = np.where(np.isin(locations[:, 2], (GPU_STREAM, METRIC_ONLY)), locations[:, 2], CPU_THREAD)
     node = _pick(processes[:, 3], processes[:, 0], process)

@@ -13,7 +13,6 @@ from dask.delayed import Delayed
 from traceprism.formats import numbering
 from traceprism.formats.otf2 import originals, regions
 from traceprism.formats.otf2.archive import Archive
-from traceprism.formats.otf2.companions import keep_companions
 from traceprism.formats.otf2.definitions import Definitions, read_definitions
 from traceprism.formats.otf2.locations import file_sizes
 from traceprism.formats.otf2.matching import match
@@ -117,7 +116,6 @@ def _finish(archive: Archive, definitions: Definitions, plan: Plan, contents: ma
         contents.parts[layout.name] = writer.close()
     clock = {"ticks_per_second": definitions.ticks_per_second, "global_offset": definitions.global_offset}
     originals.keep_originals(archive, root, {"creator": archive.creator, **clock, **plan.facts()})
-    keep_companions(root, definitions, contents, labels)
     write_json(root / manifest.FILE, contents.to_json(), readable=True)
 
 

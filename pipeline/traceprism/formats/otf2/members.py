@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from traceprism.formats import numbering
+from traceprism.formats.counter_columns import MAX_COUNTERS, counter_columns
 from traceprism.formats.otf2.records import ABSOLUTE_LAST, DOUBLE, RELATIVE_LAST, SINCE_LAST, SINCE_START
-from traceprism.formats.paraver import extrae
-from traceprism.formats.paraver.pcf import Labels
 from traceprism.model.vocabulary import Covers, EventType, Role
 
 FIRST_COUNTER, FIRST_METRIC = 42001000, 95000000
@@ -49,16 +48,15 @@ class Member:
 
 def member_types(members: Sequence[Member]) -> list[EventType]:
     """The event type of each member. Counters of one name are one type."""
-    names = list(dict.fromkeys(member.name for member in members if member.is_counter))[: extrae.MAX_COUNTERS]
+    names = list(dict.fromkeys(member.name for member in members if member.is_counter))[:MAX_COUNTERS]
     usual = {"PAPI_TOT_INS": numbering.INSTRUCTIONS, "PAPI_TOT_CYC": numbering.CYCLES}
     types = {name: usual.get(name, FIRST_COUNTER + at) for at, name in enumerate(names)}
-    labels = Labels(types={event_type: name for name, event_type in types.items()})
-    counters = {event.type: event for event in extrae.describe_events(dict.fromkeys(labels.types, 0), labels)}
+    columns = counter_columns({types[name]: name for name in sorted(types, key=types.__getitem__)})
     metrics: dict[tuple, EventType] = {}
     found = []
     for member in members:
-        if member.is_counter and member.name in types and counters[types[member.name]].column:
-            found.append(counters[types[member.name]])
+        if member.is_counter and member.name in types and (number := types[member.name]) in columns:
+            found.append(EventType(number, member.name or f"type {number}", 0, Role.COUNTER, column=columns[number]))
         else:
             unit, floating = member.scaled_unit, member.value_type == DOUBLE
             metric = EventType(FIRST_METRIC + len(metrics), member.name, 0, Role.METRIC, unit=unit, floating=floating)

@@ -1,23 +1,24 @@
 """The global definitions of an archive that we write."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from traceprism.formats import numbering
-from traceprism.formats.otf2 import originals, records, regions
+from traceprism.formats.otf2 import records, regions
 from traceprism.formats.otf2.encoded import Encoded, encode, parse
-from traceprism.formats.otf2.encoder import LINE_ATTRIBUTE, SELF, WORLD
+from traceprism.formats.otf2.encoder import LINE_ATTRIBUTE
 from traceprism.formats.otf2.members import COVERS
 from traceprism.formats.otf2.records import Paradigm, RegionRole
 from traceprism.formats.otf2.regions import Region
-from traceprism.formats.paraver.header import Header
-from traceprism.formats.paraver.originals import stored_header
+from traceprism.formats.otf2.roots import SELF, WORLD
+from traceprism.formats.otf2.vocabulary import TRACK_KINDS, ArchiveVocabulary
+from traceprism.model.contexts import Frame
 from traceprism.model.operations import CallKind
-from traceprism.model.vocabulary import EventType, Role
+from traceprism.model.system import Communicator, System
+from traceprism.model.tracks import TrackKind
+from traceprism.model.vocabulary import Event, EventType, Role, Vocabulary
 from traceprism.store.store import Store
 from traceprism.store.timeline import Callee
 
@@ -39,33 +40,28 @@ _REGIONS = {
 
 @dataclass(frozen=True)
 class Names:
-    """What the trace says of itself beyond the store's model."""
+    """What the writer needs of a trace beside its stream."""
 
     ranks: int
-    communicators: Mapping[int, tuple[str, np.ndarray]]  # by their number in the store: name and ranks
-    from_otf2: bool = False
-    regions: Mapping[tuple[int, int], Region] = field(default_factory=dict)  # by event type and value
-    threads: Sequence[tuple[str, int]] = ()  # name and type of location
-    nodes: Sequence[str] = ()
+    system: System
+    place: Callable[[Event], Frame]  # of an event that says where a call is made
+    track_kinds: Sequence[int] = ()  # none means that all are CPU threads
+    region: Callable[[Event], Region] | None = None  # that an event enters, if the trace came as OTF2
 
 
-def stored_names(store: Store) -> Names:
-    if store.manifest.format != "otf2":
-        return paraver_names(stored_header(store))
-    own = originals.stored_definitions(store)
-    comms = {number: (own.comm_names[number - 1], ranks) for number, ranks in originals.communicators(own).items()}
-    known = {(kind, callee.value): callee.region for callee in own.callees for kind in (callee.type, numbering.KERNEL)}
-    threads = list(zip(own.threads["name"].tolist(), own.threads["type"].tolist(), strict=True))
-    return Names(own.lookup.ranks, comms, True, known, threads, own.node_names)
-
-
-def paraver_names(header: Header) -> Names:
-    comms: dict[int, tuple[str, np.ndarray]] = {}
-    for line in header.lines:
-        if re.fullmatch(rb"[cC]:1(:-?\d{1,9}){2,}", line):
-            fields = np.array(line.split(b":")[2:], np.int64)
-            comms.setdefault(int(fields[0]), (f"Communicator {fields[0]}", fields[2:] - 1))
-    return Names(header.ranks, comms)
+def stored_names(store: Store, vocabulary: Vocabulary) -> Names:
+    region, kinds = (
+        vocabulary.region if isinstance(vocabulary, ArchiveVocabulary) else None,
+        vocabulary.tracks()["kind"],
+    )
+    # Other formats' streams have states, which only a CPU thread's location gives back.
+    return Names(
+        store.manifest.ranks,
+        vocabulary.system(),
+        lambda event: vocabulary.stack([event])[-1],
+        kinds.tolist() if region else (),
+        region,
+    )
 
 
 def region_of(callee: Callee, names: Names) -> Region:
@@ -75,8 +71,8 @@ def region_of(callee: Callee, names: Names) -> Region:
         return Region(name, Paradigm.MEASUREMENT, RegionRole.ARTIFICIAL)
     if callee.kind == CallKind.SWITCHED_OUT:
         return Region(regions.SWITCHED_OUT_REGION, Paradigm.MEASUREMENT, RegionRole.ARTIFICIAL)
-    if (callee.type, callee.value) in names.regions:
-        return names.regions[callee.type, callee.value]
+    if names.region and callee.type:
+        return names.region((callee.type, callee.value))
     if callee.kind == CallKind.THREADING and callee.type in (0, *_PARALLEL_TYPES):
         return Region(callee.name, Paradigm.OPENMP, RegionRole.PARALLEL if callee.type else RegionRole.ARTIFICIAL)
     if callee.kind == CallKind.MPI_OTHER and callee.name.startswith("MPI_"):
@@ -102,7 +98,7 @@ class DefinitionRows:
 
     def add(self, *rows: tuple) -> None:
         for row in rows:
-            self.rows.append(tuple([self._string(own) if isinstance(own, str) else own for own in row]))
+            self.rows.append(tuple([self._string(field) if isinstance(field, str) else field for field in row]))
 
     def encoded(self) -> Encoded:
         content = b"".join(encode(kind, records.DEFINITION_FIELDS[kind], fields) for kind, *fields in self.rows)
@@ -111,28 +107,35 @@ class DefinitionRows:
 
 def system_rows(threads: Mapping[str, np.ndarray], events: np.ndarray, names: Names) -> Iterator[tuple]:
     """A location's id is its thread. A rank with no thread gets an empty location after those."""
-    rank, node = threads["rank"], threads["node"].clip(min=0)
+    system, rank, node = names.system, threads["rank"], threads["node"].clip(min=0)
     nodes, node = np.unique(node, return_inverse=True)
     yield records.NODE, 0, "machine", "machine", records.UNDEFINED
     for at, number in enumerate(nodes.tolist()):
-        yield records.NODE, at + 1, names.nodes[number] if names.nodes else f"node {number}", "node", 0
+        yield records.NODE, at + 1, system.node_names[number] if system.node_names else f"node {number}", "node", 0
     node_of_rank = np.zeros(names.ranks, np.int64)
     node_of_rank[rank] = node + 1
     for number, parent in enumerate(node_of_rank.tolist()):
         yield records.PROCESS, number, f"MPI Rank {number}", 1, parent, records.UNDEFINED
     rank = location_ranks(rank, names.ranks)
     first = np.unique(rank, return_index=True)[1]
-    for thread, (own, count) in enumerate(zip(rank.tolist(), events.tolist(), strict=True)):
-        usual = f"Thread {thread - first[own]}", records.CPU_THREAD
-        yield records.LOCATION, thread, *(names.threads[thread] if thread < len(names.threads) else usual), count, own
+    types = {kind: location_type for location_type, kind in TRACK_KINDS.items()}
+    for thread, (process, count) in enumerate(zip(rank.tolist(), events.tolist(), strict=True)):
+        name = system.track_names[thread] if thread < len(system.track_names) else f"Thread {thread - first[process]}"
+        kind = names.track_kinds[thread] if thread < len(names.track_kinds) else TrackKind.CPU_THREAD
+        yield records.LOCATION, thread, name, types.get(TrackKind(kind), records.CPU_THREAD), count, process
     yield _group(0, first, records.COMM_LOCATIONS)
-    comms: list[tuple[str, Any]] = [("MPI_COMM_WORLD", np.arange(names.ranks)), ("MPI_COMM_SELF", np.arange(0))]
-    comms += [names.communicators[number] for number in sorted(names.communicators)]
-    for comm, (_, ranks) in enumerate(comms):
-        members = ranks[(ranks >= 0) & (ranks < names.ranks)]
+    comms = communicators(names)
+    for comm, (_, members) in enumerate(comms):
         yield _group(comm + 1, members, records.COMM_SELF if comm == SELF else records.COMM_GROUP)
     for comm, (name, _) in enumerate(comms):
         yield records.COMM, comm, name, comm + 1, WORLD if comm > SELF else records.UNDEFINED, 0
+
+
+def communicators(names: Names) -> list[Communicator]:
+    """By their ids in the archive."""
+    listed = [comm for _, comm in sorted(names.system.communicators.items(), key=lambda item: item[0])]
+    usual = [Communicator("MPI_COMM_WORLD", np.arange(names.ranks)), Communicator("MPI_COMM_SELF", np.arange(0))]
+    return usual + [Communicator(name, ranks[(ranks >= 0) & (ranks < names.ranks)]) for name, ranks in listed]
 
 
 def location_ranks(rank: np.ndarray, ranks: int) -> np.ndarray:
@@ -144,12 +147,12 @@ def _group(group: int, members: np.ndarray, kind: int) -> tuple:
     return records.GROUP, group, "", old_type, len(members), members.tolist(), kind, Paradigm.MPI, 0
 
 
-def region_row(number: int, own: Region) -> tuple:
-    lines, kind = (own.line, own.line), (max(own.role, 0), max(own.paradigm, 0))
-    return records.REGION, number, own.name, "", 0, own.file, *lines, own.name, *kind, 0
+def region_row(number: int, region: Region) -> tuple:
+    lines, kind = (region.line, region.line), (max(region.role, 0), max(region.paradigm, 0))
+    return records.REGION, number, region.name, "", 0, region.file, *lines, region.name, *kind, 0
 
 
-def line_rows(lines: Mapping[str, int]) -> Iterator[tuple]:
+def line_rows(lines: Mapping[Event, int], names: Names) -> Iterator[tuple]:
     if lines:
         yield (
             records.ATTRIBUTE,
@@ -158,9 +161,9 @@ def line_rows(lines: Mapping[str, int]) -> Iterator[tuple]:
             records.LINE_REFERENCE,
             "Where the call is made",
         )
-    for label, number in lines.items():
-        found = re.fullmatch(r"(\d{1,9}) \(([^,]*).*\)", label)
-        yield records.SOURCE_LINE, number, *((found[2], int(found[1])) if found else (label, 0))
+    for event, number in lines.items():
+        place = names.place(event)
+        yield records.SOURCE_LINE, number, place.file or f"line {event[1]}", place.line or 0
 
 
 def metric_rows(member: int, metric: int, event: EventType, value_type: int, *, is_mark: bool) -> tuple[tuple, tuple]:

@@ -16,7 +16,7 @@ from traceprism.formats.otf2.rows import put_event, put_stretch
 from traceprism.model.links import LinkKind
 from traceprism.support.jit import rare_kernel, tight_kernel
 
-_ROOTED = sum(1 << r.OPERATIONS.index(name) for name in ("Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Reduce"))
+_ROOTED = sum(1 << operation for operation in r.ROOTED)
 _ROOT_IS_SELF = 2**32 - 2  # MPI_ROOT, on an intercommunicator
 _COLLECTIVE_REQUEST = int(LinkKind.COLLECTIVE_REQUEST)
 

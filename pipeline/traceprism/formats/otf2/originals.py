@@ -5,10 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from traceprism.formats.otf2.archive import Archive
-from traceprism.formats.otf2.definitions import ALONE, Definitions, read_definitions
+from traceprism.formats.otf2.definitions import Definitions, read_definitions
 from traceprism.store.store import Store
 from traceprism.store.tables import Layout
 from traceprism.support.atomic import write_json
@@ -40,13 +38,3 @@ def stored_facts(store: Store) -> dict[str, Any]:
 
 def stored_definitions(store: Store) -> Definitions:
     return read_definitions(store.path / _FOLDER / "global.def", stored_facts(store)["definition_chunk"])
-
-
-def communicators(definitions: Definitions) -> dict[int, np.ndarray]:
-    """The ranks in each communicator, by its number in the store. MPI_COMM_SELF is left out."""
-    lookup, found = definitions.lookup, {}
-    for number, (start, size, other, other_size) in enumerate(lookup.comms.tolist(), 1):
-        if start != ALONE:
-            members = lookup.comm_ranks[start : start + size]
-            found[number] = np.r_[members, lookup.comm_ranks[other : other + other_size]] if other_size else members
-    return found

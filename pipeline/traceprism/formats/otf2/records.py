@@ -128,6 +128,13 @@ OPERATIONS = (  # of collectives, by number
     *("Barrier", "Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Allgather", "Allgatherv", "Alltoall"),
     *("Alltoallv", "Alltoallw", "Allreduce", "Reduce", "Reduce_scatter", "Scan", "Exscan", "Reduce_scatter_block"),
 )
+ROOTED = tuple(OPERATIONS.index(name) for name in ("Bcast", "Gather", "Gatherv", "Scatter", "Scatterv", "Reduce"))
+
+
+def operation_of(call: str) -> int:
+    """The number of the collective that an MPI call of this name is, or -1. MPI 4's large-count forms end in `_c`."""
+    name = call.removeprefix("MPI_").removesuffix("_c")
+    return OPERATIONS.index(name) if call.startswith("MPI_") and name in OPERATIONS else -1
 
 
 class Paradigm(IntEnum):

@@ -20,12 +20,12 @@ from traceprism.formats.otf2.requests import REQUEST
 from traceprism.formats.otf2.segments import SegmentWriter
 from traceprism.formats.otf2.teams import TEAMS
 from traceprism.formats.otf2.ticks import LocationClock
-from traceprism.formats.paraver.parser import Census
 from traceprism.model.vocabulary import RUNNING
 from traceprism.store.store import EVENTS, LINKS, PAIRS, STATES, RecordWriter
 from traceprism.store.tables import Layout, TableWriter
 from traceprism.support.arrays import offsets
 from traceprism.support.atomic import write_json
+from traceprism.support.census import Census
 
 BLOCK_ROWS = 1 << 19  # most type-value pairs in a row group
 # Row for row beside EVENTS: the time as otf2-print shows it. Null for the events that stand for a buffer flush.

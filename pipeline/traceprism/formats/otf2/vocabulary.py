@@ -9,16 +9,18 @@ from traceprism.formats import numbering as n
 from traceprism.formats.devices import device_operation, host_operation
 from traceprism.formats.mpi import mpi_operation
 from traceprism.formats.otf2 import originals, records, regions
+from traceprism.formats.otf2.definitions import ALONE
 from traceprism.formats.otf2.records import RegionRole
 from traceprism.model.contexts import Frame
 from traceprism.model.operations import MPI_KINDS, USUAL_OPERATIONS, CallKind, Operation
+from traceprism.model.system import Communicator, System
 from traceprism.model.tracks import TrackKind
 from traceprism.model.vocabulary import Callee, Event, EventType, Role
 from traceprism.store.store import Store
 from traceprism.support.arrays import Columns
 
 _BARRIERS = (RegionRole.BARRIER, RegionRole.IMPLICIT_BARRIER, RegionRole.TASK_WAIT)
-_TRACK_KINDS = {records.GPU_STREAM: TrackKind.DEVICE_STREAM, records.METRIC_ONLY: TrackKind.SENSOR}
+TRACK_KINDS = {records.GPU_STREAM: TrackKind.DEVICE_STREAM, records.METRIC_ONLY: TrackKind.SENSOR}
 
 
 class ArchiveVocabulary:
@@ -35,7 +37,7 @@ class ArchiveVocabulary:
         kind, label = CallKind(event.kind), self._labels.get(entry)
         if kind == CallKind.FLUSH:
             return Callee(event.label, kind, Operation.FLUSH)
-        region = self._region(entry)
+        region = self.region(entry)
         name = f"{event.label}: {label}" if kind in (CallKind.THREADING, CallKind.OTHER) else region.name
         operation = mpi_operation(name) if kind in MPI_KINDS else None
         if kind == CallKind.ACCELERATOR:
@@ -55,16 +57,27 @@ class ArchiveVocabulary:
         return tuple(
             self._definitions.lines[value - regions.FIRST_LINE]
             if value >= regions.FIRST_LINE
-            else self._region((n.USER_FUNCTION, value)).frame
+            else self.region((n.USER_FUNCTION, value)).frame
             for value in values.values()
         )
 
+    def system(self) -> System:
+        """MPI_COMM_SELF is left out. An intercommunicator has both of its groups."""
+        definitions, lookup, comms = self._definitions, self._definitions.lookup, {}
+        for at, (start, size, other, other_size) in enumerate(lookup.comms.tolist()):
+            if start != ALONE:
+                ranks = lookup.comm_ranks[start : start + size]
+                ranks = np.r_[ranks, lookup.comm_ranks[other : other + other_size]] if other_size else ranks
+                comms[at + 1] = Communicator(definitions.comm_names[at], ranks)
+        return System(comms, definitions.threads["name"].tolist(), definitions.node_names)
+
     def tracks(self) -> Columns:
         threads = self._definitions.threads
-        kinds = [_TRACK_KINDS.get(location, TrackKind.CPU_THREAD) for location in threads["type"].tolist()]
+        kinds = [TRACK_KINDS.get(location, TrackKind.CPU_THREAD) for location in threads["type"].tolist()]
         return {"kind": np.array(kinds), "device": threads["device"]}
 
-    def _region(self, entry: Event) -> regions.Region:
+    def region(self, entry: Event) -> regions.Region:
+        """The region that an event enters."""
         name = self._labels.get(entry, "")
         return self._regions.get(name) or regions.Region(name)
 

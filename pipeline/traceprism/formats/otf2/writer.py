@@ -9,6 +9,7 @@ import numpy as np
 
 from traceprism.formats import numbering
 from traceprism.formats.marks import numbered
+from traceprism.formats.mpi import mpi_operation
 from traceprism.formats.otf2 import encoder, naming, records, regions
 from traceprism.formats.otf2.anchors import Anchor
 from traceprism.formats.otf2.archive import (
@@ -17,9 +18,10 @@ from traceprism.formats.otf2.archive import (
 from traceprism.formats.otf2.copying import copy_archive
 from traceprism.formats.otf2.encoded import chunk_for, definitions_file
 from traceprism.formats.otf2.encoder import CHUNK
+from traceprism.formats.otf2.roots import NO_ROOTS, SELF, WORLD, Roots, find_roots
 from traceprism.formats.otf2.segments import has_segments
-from traceprism.model.operations import MPI_KINDS
-from traceprism.model.vocabulary import Role
+from traceprism.model.operations import MPI_KINDS, Operation
+from traceprism.model.vocabulary import Role, Vocabulary
 from traceprism.store.store import Store
 from traceprism.store.stream import Stream
 from traceprism.store.timeline import Callee, Timeline
@@ -31,10 +33,16 @@ _ENDING = bytes([records.END_OF_FILE, records.END_OF_BUFFER])
 _EMPTY_HEADER = struct.pack("<BBQQ", records.CHUNK_HEADER, records.LITTLE_ENDIAN, 1, 0)
 _LAST_EVENT = 10  # its place in a chunk's header
 _CREATE_HANDLE, _DESTROY_HANDLE = 17, 18
-_DETAILS = {numbering.ROOT: encoder.ROOT, numbering.SENT: encoder.SENT, numbering.RECEIVED: encoder.RECEIVED}
+_HANDLE_CALL = re.compile(r"MPI_(Init|Finalize|(Comm|Cart|Graph|Dist|Intercomm|File)_|Win_(create|allocate|free))")
+_DETAILS = {
+    numbering.IS_ROOT: encoder.IS_ROOT,
+    numbering.ROOT: encoder.ROOT,
+    numbering.SENT: encoder.SENT,
+    numbering.RECEIVED: encoder.RECEIVED,
+}
 
 
-def write_archive(stream: Stream, path: Path | None, store: Store) -> int:
+def write_archive(stream: Stream, path: Path | None, store: Store, vocabulary: Vocabulary) -> int:
     """Write NAME.otf2, NAME.def and NAME/, none of which exist yet, or with no path nothing. Returns their size.
 
     An archive's own records are written where the store has them. Event types are the store's, so a cut that picks
@@ -43,13 +51,58 @@ def write_archive(stream: Stream, path: Path | None, store: Store) -> int:
     if has_segments(store) and not (stream.selection and stream.selection.event_types):
         _make_folder(path)
         return copy_archive(stream, store, path)
-    return convert_stream(stream, path, naming.stored_names(store))
+    names = naming.stored_names(store, vocabulary)
+    numbers, begin = (
+        np.array(sorted(names.system.communicators), np.int64),
+        stream.origin_ns if stream.selection else None,
+    )
+    return convert_stream(stream, path, names, find_roots(store, vocabulary, numbers, begin) if path else NO_ROOTS)
 
 
-def convert_stream(stream: Stream, path: Path | None, names: naming.Names) -> int:
-    """As `write_archive`, from states, events and messages."""
+def convert_stream(stream: Stream, path: Path | None, names: naming.Names, roots: Roots = NO_ROOTS) -> int:
+    """As `write_archive`, from states, events and messages. With no path, the size allows for the largest roots."""
     _make_folder(path)
-    return _write(numbered(stream), names, path)
+    stream, absent = numbered(stream), (numbering.IDLE, numbering.NOT_CREATED)
+    if names.region:  # a caller that is only the enclosing function needs no record
+        timeline = Timeline(stream, sends_at="physical_send_ns", least_line=regions.FIRST_LINE, absent=absent)
+    else:  # Paraver's physical send may lie after the sending call
+        timeline = Timeline(stream, absent=absent)
+    rank = naming.location_ranks(stream.threads["rank"], names.ranks)
+    files, (types, metrics) = _EventFiles(members_of(path)[1] if path else None, rank), _metric_types(timeline, stream)
+    totals = np.zeros((len(rank), np.count_nonzero(types[:, 0] == encoder.COUNTER)), np.int64)
+    tables, callees = _tables(stream, names, types, roots, records.UNDEFINED if path else names.ranks), list[tuple]()
+    for steps in timeline.steps():
+        callees += map(_callee_row, timeline.callees[len(callees) :])
+        files.add(steps, totals, tables._replace(callees=np.array(callees, np.int64).reshape(-1, 4)))
+    size = files.close()
+
+    definitions = naming.DefinitionRows(0, naming.FIRST_STRINGS)
+    length = int(files.locations["time"].max(initial=0))
+    definitions.rows.insert(0, (records.CLOCK, 10**9, 0, length, records.UNDEFINED))
+    definitions.add(*naming.system_rows(stream.threads, files.locations["events"], names), *metrics)
+    definitions.add(*(naming.region_row(at, naming.region_of(c, names)) for at, c in enumerate(timeline.callees)))
+    definitions.add(*naming.line_rows(timeline.lines, names))
+    encoded = definitions.encoded()
+    content = definitions_file(encoded, chunk := chunk_for(encoded))
+    head = Anchor(CHUNK, chunk, len(rank), len(definitions.rows)).encode(stream.salvaged, files.digest.digest())
+    if path:
+        members_of(path)[0].write_bytes(content)
+        path.write_bytes(head)
+    return size + len(content) + len(head)
+
+
+def _tables(stream: Stream, names: naming.Names, types: np.ndarray, roots: Roots, usual_root: int) -> encoder.Tables:
+    """With no callees yet."""
+    comms = [ranks for _, ranks in naming.communicators(names)]
+    if any(event.type == numbering.ROOT and event.role != Role.ROOT for event in stream.event_types):
+        comms = [comms[SELF]]  # the first release stored roots as OTF2 has them
+    members = np.concatenate([comm << 32 | ranks for comm, ranks in enumerate(comms)])
+    order, within = np.argsort(members), np.concatenate([np.arange(len(ranks)) for ranks in comms])
+    numbers, unknown = np.array(sorted(names.system.communicators), np.int64), SELF if names.region else WORLD
+    of_roots = roots, usual_root, stream.selection is not None, members[order], within[order]
+    return encoder.Tables(
+        encoder.LAYOUTS, np.empty((0, 4), np.int64), types, numbers, unknown, naming.PROGRAM_NAME, *of_roots
+    )
 
 
 def _make_folder(anchor: Path | None) -> None:
@@ -57,41 +110,6 @@ def _make_folder(anchor: Path | None) -> None:
         if anchor.suffix != ".otf2":
             raise InputError(f"{anchor.name}: OTF2's tools need a name followed by .otf2 in lower case")
         members_of(anchor)[1].mkdir()
-
-
-def _write(stream: Stream, names: naming.Names, anchor: Path | None) -> int:
-    if names.from_otf2:  # a caller that is only the enclosing function needs no record
-        timeline = Timeline(stream, sends_at="physical_send_ns", least_line=regions.FIRST_LINE)
-    else:  # Paraver's physical send may lie after the sending call
-        timeline = Timeline(stream)
-    rank, definitions = (
-        naming.location_ranks(stream.threads["rank"], names.ranks),
-        naming.DefinitionRows(0, naming.FIRST_STRINGS),
-    )
-    files = _EventFiles(members_of(anchor)[1] if anchor else None, rank)
-    types, metrics = _metric_types(timeline, stream)
-    totals = np.zeros((len(rank), np.count_nonzero(types[:, 0] == encoder.COUNTER)), np.int64)
-    comms, callees = np.array(sorted(names.communicators), np.int64), list[tuple]()
-    unknown = encoder.SELF if names.from_otf2 else encoder.WORLD
-    for steps in timeline.steps():
-        callees += map(_callee_row, timeline.callees[len(callees) :])
-        table = np.array(callees, np.int64).reshape(-1, 3)
-        files.add(steps, totals, encoder.Tables(encoder.LAYOUTS, table, types, comms, unknown, naming.PROGRAM_NAME))
-    size = files.close()
-
-    definitions.rows.insert(
-        0, (records.CLOCK, 10**9, 0, int(files.locations["time"].max(initial=0)), records.UNDEFINED)
-    )
-    definitions.add(*naming.system_rows(stream.threads, files.locations["events"], names), *metrics)
-    definitions.add(*(naming.region_row(at, naming.region_of(own, names)) for at, own in enumerate(timeline.callees)))
-    definitions.add(*naming.line_rows(timeline.lines))
-    encoded = definitions.encoded()
-    content = definitions_file(encoded, chunk := chunk_for(encoded))
-    head = Anchor(CHUNK, chunk, len(rank), len(definitions.rows)).encode(stream.salvaged, files.digest.digest())
-    if anchor:
-        members_of(anchor)[0].write_bytes(content)
-        anchor.write_bytes(head)
-    return size + len(content) + len(head)
 
 
 def _metric_types(timeline: Timeline, stream: Stream) -> tuple[np.ndarray, list[tuple]]:
@@ -109,14 +127,14 @@ def _metric_types(timeline: Timeline, stream: Stream) -> tuple[np.ndarray, list[
     return table, rows
 
 
-def _callee_row(callee: Callee) -> tuple[int, bool, bool]:
-    """Its operation should it name a communicator, whether it is a collective anyway, and whether it is a receive."""
-    name = callee.name.removeprefix("MPI_") if callee.kind in MPI_KINDS else ""
-    if name in records.OPERATIONS:
-        return records.OPERATIONS.index(name), True, False
-    handles = name.startswith(("Init", "Finalize", "Comm_", "Cart_", "Graph_", "Dist_", "Intercomm_", "Win_", "File_"))
-    operation = _DESTROY_HANDLE if re.search("Finalize|free|close", name) else _CREATE_HANDLE
-    return operation if handles else -1, False, name in ("Recv", "Mrecv", "Sendrecv", "Sendrecv_replace")
+def _callee_row(callee: Callee) -> tuple[int, bool, bool, bool]:
+    """A row of `encoder.Tables.callees`. A call that makes or frees a handle is a collective if it has a comm."""
+    name = callee.name if callee.kind in MPI_KINDS else ""
+    if (operation := records.operation_of(name)) >= 0:
+        return operation, True, False, operation in records.ROOTED
+    if _HANDLE_CALL.match(name):
+        operation = _DESTROY_HANDLE if re.search("Finalize|free|close", name) else _CREATE_HANDLE
+    return operation, False, mpi_operation(name) in (Operation.RECEIVE, Operation.SEND_RECEIVE), False
 
 
 class _EventFiles:
@@ -138,7 +156,7 @@ class _EventFiles:
             self._held.append(
                 (out.data[: out.filled[0]].copy(), grown, added[grown], out.patches[: out.filled[1]].copy())
             )
-            if sum(own.nbytes for held in self._held for own in held) > BUFFER_BYTES:
+            if sum(part.nbytes for held in self._held for part in held) > BUFFER_BYTES:
                 self._flush(self._folder)
 
     def _flush(self, folder: Path) -> None:
@@ -147,11 +165,11 @@ class _EventFiles:
         data = encoder.gather(data, offsets(sizes)[order], sizes[order])
         added = self.locations["size"] - self._written
         starts, self._written = offsets(added), self.locations["size"].copy()
-        for own in np.flatnonzero(added).tolist():
-            with (folder / f"{own}.evt").open("ab") as file:
-                file.write(data.data[starts[own] : starts[own + 1]])
-        for own, header, events in patches.tolist():
-            with (folder / f"{own}.evt").open("r+b") as file:
+        for lane in np.flatnonzero(added).tolist():
+            with (folder / f"{lane}.evt").open("ab") as file:
+                file.write(data.data[starts[lane] : starts[lane + 1]])
+        for lane, header, events in patches.tolist():
+            with (folder / f"{lane}.evt").open("r+b") as file:
                 file.seek(header + _LAST_EVENT)
                 file.write(struct.pack("<Q", events))
 
@@ -162,9 +180,9 @@ class _EventFiles:
         if self._folder:
             if self._held:
                 self._flush(self._folder)
-            for own, (size, events) in enumerate(self.locations[["size", "events"]].tolist()):
-                (self._folder / f"{own}.def").write_bytes(_EMPTY_HEADER + _ENDING)
-                with (self._folder / f"{own}.evt").open("r+b" if size else "wb") as file:
+            for lane, (size, events) in enumerate(self.locations[["size", "events"]].tolist()):
+                (self._folder / f"{lane}.def").write_bytes(_EMPTY_HEADER + _ENDING)
+                with (self._folder / f"{lane}.evt").open("r+b" if size else "wb") as file:
                     file.seek(size)
                     file.write(_ENDING if size else _EMPTY_HEADER + _ENDING)
                     file.seek(size - size % CHUNK + _LAST_EVENT)

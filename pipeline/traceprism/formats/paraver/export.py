@@ -10,9 +10,11 @@ import numpy as np
 from traceprism.formats.marks import numbered
 from traceprism.formats.paraver.formatter import format_records
 from traceprism.formats.paraver.header import Header, read_header
-from traceprism.formats.paraver.originals import FLOAT_DECIMALS, stored_companions, stored_header
+from traceprism.formats.paraver.made_up import FLOAT_DECIMALS, made_up_parts
+from traceprism.formats.paraver.originals import has_originals, stored_companions, stored_header
 from traceprism.formats.paraver.output import SIGNATURE, thread_row, write_trace
 from traceprism.formats.paraver.pcf import event_type_block
+from traceprism.model.vocabulary import Vocabulary
 from traceprism.store.selection import Selection
 from traceprism.store.store import Store
 from traceprism.store.stream import Records, Stream
@@ -39,12 +41,16 @@ window_filter_module evt_type 1 {type}
 """
 
 
-def write_paraver(stream: Stream, path: Path | None, store: Store) -> int:
+def write_paraver(stream: Stream, path: Path | None, store: Store, vocabulary: Vocabulary) -> int:
     """Write the trace, its .pcf, .row and views, or with no path nothing. Returns the size of the trace's text.
 
     A whole run keeps its header and its unit of time.
     """
-    stream, header, companions = numbered(stream), stored_header(store), stored_companions(store)
+    if has_originals(store):
+        header, companions = stored_header(store), stored_companions(store)
+    else:
+        header, companions = made_up_parts(store, vocabulary.system())
+    stream = numbered(stream)
     text = _cut_header(header, store.manifest.name, stream.selection) if stream.selection else header.text()
     ids, unit = header.object_ids(), 1 if stream.selection else header.unit_ns
     floating = [event.type for event in stream.event_types if event.floating]

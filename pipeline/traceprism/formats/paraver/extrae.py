@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Mapping
 
 from traceprism.formats import numbering as n
+from traceprism.formats.counter_columns import counter_columns
 from traceprism.formats.paraver.pcf import Labels
 from traceprism.model.operations import MPI_KINDS, CallKind
 from traceprism.model.vocabulary import RUNNING, EventType, Role, StateType
 
-MAX_COUNTERS = 256
 OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT = (60000006, 60000007), 60000011, 60000016, 60000022
 PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION = 60000018, 60000020, 60000023
 FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)  # of the function entered at the same time
@@ -42,16 +42,11 @@ _STATE_CALLS = {
     n.UNTRACED: CallKind.UNTRACED,
     n.IN_OTHER: CallKind.MPI_OTHER,
 }
-_CANONICAL_COUNTERS = {
-    "instructions": (n.INSTRUCTIONS, r"PAPI_TOT_INS|(perf::)?(PERF_COUNT_HW_)?INSTRUCTIONS|INST_RETIRED[.:]ANY(_P)?"),
-    "cycles": (n.CYCLES, r"PAPI_TOT_CYC|(perf::)?(PERF_COUNT_HW_)?(CPU[-_])?CYCLES|CPU_CLK_UNHALTED[.:]THREAD(_P)?"),
-}
-_RESERVED_COLUMNS = {"thread", "begin_ns", "end_ns", "site_before", "site_after", *_CANONICAL_COUNTERS}
 
 
 def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType]:
     """The meaning of each event type that occurs."""
-    columns = _counter_columns({event_type: labels.types.get(event_type, "") for event_type in sorted(counts)})
+    columns = counter_columns({event_type: labels.types.get(event_type, "") for event_type in sorted(counts)})
     described = []
     for event_type, count in sorted(counts.items()):
         role, kind = (Role.COUNTER, 0) if event_type in columns else _role(event_type)
@@ -105,30 +100,6 @@ def _role(event_type: int) -> tuple[Role, int]:
     if n.CALLER_LINE < event_type < n.CALLER_LINE + 100 or event_type in FUNCTION_LINES:
         return Role.CALLER_LINE, 0
     return Role.NONE, 0
-
-
-def _counter_columns(labels: Mapping[int, str]) -> dict[int, str]:
-    """Column names of the counters. Labels decide, since numbers differ between versions; numbers are a last resort."""
-    names = {}
-    for event_type, label in labels.items():
-        preset = re.search(r"PAPI_\w+", label)
-        running_total = event_type // 10**6 == 43 or "absolute" in label.lower()
-        if (preset or event_type // 10**6 in (42, 44)) and not running_total:
-            names[event_type] = preset[0] if preset else next(iter(label.split()), "").strip("()[]")
-    columns: dict[int, str] = {}
-    for column, (usual_type, pattern) in _CANONICAL_COUNTERS.items():
-        named = [event_type for event_type, name in names.items() if re.fullmatch(pattern, name, re.IGNORECASE)]
-        described = [
-            event_type for event_type in names if re.match(rf"(total )?{column}\b", labels[event_type].lower())
-        ]
-        unclaimed = usual_type in names and not names[usual_type].startswith("PAPI_")
-        for event_type in (named + described + [usual_type] * unclaimed)[:1]:
-            columns[event_type] = column
-    for event_type, name in list(names.items())[:MAX_COUNTERS]:
-        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
-        usable = name and name.lower() not in _RESERVED_COLUMNS and name not in columns.values()
-        columns.setdefault(event_type, name if usable else f"counter_{event_type}")
-    return columns
 
 
 def describe_states(states: Collection[int], events: Collection[EventType], labels: Labels) -> list[StateType]:

@@ -8,10 +8,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from traceprism.model.system import Communicator
+from traceprism.model.tracks import MAX_TRACKS
 from traceprism.support.arrays import Columns
 from traceprism.support.errors import InputError
 
-MAX_THREADS = 1 << 24
 MAX_HEADER_LINE = 1 << 28
 NS_PER_UNIT = {"": 1000, "_ns": 1, "_us": 1000, "_ms": 10**6}
 
@@ -20,7 +21,7 @@ _FIRST_LINE = re.compile(
     r"(?P<count>\d{1,9}):(?P<applications>(?:\d{1,9}\([\d:,]*\)[:,]?)+?)(?:(?<=,)\d+|(?<!,)))",
     re.IGNORECASE | re.ASCII,
 )
-_TOO_WIDE = f"the header declares more tasks or threads than the limit of {MAX_THREADS:,}"
+_TOO_WIDE = f"the header declares more tasks or threads than the limit of {MAX_TRACKS:,}"
 _NO_DATE = "01/01/1970 at 00:00"
 _BOM = b"\xef\xbb\xbf"
 _PARTIAL = b"#PARTIAL TRACE, salvaged from "
@@ -62,11 +63,20 @@ class Header:
         application = np.searchsorted(self.first_rank, rank, side="right") - 1
         return {"rank": rank, "application": application, "node": self.node[rank] - 1}
 
+    def communicators(self) -> dict[int, Communicator]:
+        """Those of the first application, by their numbers."""
+        found: dict[int, Communicator] = {}
+        for line in self.lines:
+            if re.fullmatch(rb"[cC]:1(:-?\d{1,9}){2,}", line):
+                fields = np.array(line.split(b":")[2:], np.int64)
+                found.setdefault(int(fields[0]), Communicator(f"Communicator {fields[0]}", fields[2:] - 1))
+        return found
+
     def object_ids(self) -> np.ndarray:
         """Paraver's (application, task, thread) of each thread, counted from 1."""
         rank, application, _ = self.threads().values()
-        own = np.arange(len(rank)) - self.first_thread[rank]
-        return np.column_stack([application, rank - self.first_rank[application], own]) + 1
+        within = np.arange(len(rank)) - self.first_thread[rank]
+        return np.column_stack([application, rank - self.first_rank[application], within]) + 1
 
     def text(self, duration_ns: int | None = None) -> bytes:
         """The header as it came or, given its duration, that of a cut."""
@@ -129,7 +139,7 @@ def _parse(first_line: str, lines: list[bytes], size: int) -> Header:
         raise ValueError(f"unknown time unit {match['unit']!r}; expected _ns, _us or _ms")
     applications, ranks = [], 0
     for declared, tasks in re.findall(r"(\d+)\(([^)]*)\)", match["applications"]):
-        if (ranks := ranks + int(declared)) > MAX_THREADS:
+        if (ranks := ranks + int(declared)) > MAX_TRACKS:
             raise ValueError(_TOO_WIDE)
         if not re.fullmatch(r"(?:\d{1,9}:\d{1,9}(?:,|$))*+", tasks):
             raise ValueError("a task in the header is not of the form THREADS:NODE")
@@ -139,7 +149,7 @@ def _parse(first_line: str, lines: list[bytes], size: int) -> Header:
     if len(applications) != int(match["count"]):
         raise ValueError(f"the header declares {match['count']} applications and lists {len(applications)}")
     threads, node = np.concatenate(applications).T
-    if threads.sum() > MAX_THREADS:
+    if threads.sum() > MAX_TRACKS:
         raise ValueError(_TOO_WIDE)
     first_rank = np.cumsum([0, *map(len, applications)])
     return Header(

@@ -6,21 +6,21 @@ from traceprism.formats.paraver.header import Header, read_header
 from traceprism.formats.paraver.source import COMPANIONS, Source
 from traceprism.store.store import Store
 
-FLOAT_DECIMALS = 3  # Paraver's values are integers, so a floating metric is written in thousandths
 _FOLDER = "paraver"
 
 
 def keep_originals(source: Source, header: Header, root: Path) -> dict[str, bytes]:
     """Returns the companions' content by suffix."""
-    keep_paraver_parts(root, header.text(), companions := source.companions())
+    companions = source.companions()
+    (root / _FOLDER).mkdir(exist_ok=True)
+    (root / _FOLDER / "header.prv").write_bytes(header.text())
+    for suffix, content in companions.items():
+        (root / _FOLDER / f"trace{suffix}").write_bytes(content)
     return companions
 
 
-def keep_paraver_parts(root: Path, header: bytes, companions: dict[str, bytes]) -> None:
-    (root / _FOLDER).mkdir(exist_ok=True)
-    (root / _FOLDER / "header.prv").write_bytes(header)
-    for suffix, content in companions.items():
-        (root / _FOLDER / f"trace{suffix}").write_bytes(content)
+def has_originals(store: Store) -> bool:
+    return (store.path / _FOLDER).is_dir()
 
 
 def stored_header(store: Store) -> Header:

@@ -7,11 +7,10 @@ import numpy as np
 from traceprism.formats.paraver.header import Header
 from traceprism.formats.paraver.source import MAX_RECORD_LINE, Block
 from traceprism.store.store import EVENTS, MESSAGES, OTHER, PAIRS, SIGNED_TYPES, STATES, UNSIGNED_VALUES
-from traceprism.support.arrays import EMPTY_SLOT, Columns, find_slot, hash_slots, take
+from traceprism.support.arrays import Columns, take
 from traceprism.support.jit import rare_kernel, tight_kernel
 
 MAX_TIME_NS = 2**62
-MAX_DISTINCT = 1 << 16  # event types, and states
 
 # Notes on a line, as bits. The first two say how to read a field's bit pattern; the others are faults, by precedence.
 NEGATIVE, HUGE, TOO_LONG, UNKNOWN_RECORD, NOT_A_NUMBER, TOO_LARGE = (1 << bit for bit in range(6))
@@ -266,33 +265,3 @@ def count_values(types: np.ndarray, values: np.ndarray, wanted: tuple[int, int],
     for pair in range(len(types)):
         if (types[pair] == wanted[0] or types[pair] == wanted[1]) and U(values[pair]) < U(counts.shape[1]):
             counts[U(types[pair] == wanted[1]), U(values[pair])] += 1
-
-
-class Census:
-    """How often each key occurs."""
-
-    def __init__(self) -> None:
-        self._slots = hash_slots(MAX_DISTINCT)
-        self._counts = np.zeros(len(self._slots), np.int64)
-        self.distinct = 0
-
-    def add(self, keys: np.ndarray) -> None:
-        """It stops counting once `distinct` passes MAX_DISTINCT."""
-        self.distinct = _tally(keys.view(np.uint32), self._slots, self._counts, self.distinct)
-
-    def items(self) -> list[tuple[int, int]]:
-        """Keys, as unsigned 32-bit numbers, and their counts."""
-        used = np.flatnonzero(self._slots != EMPTY_SLOT)
-        return list(zip(self._slots[used].tolist(), self._counts[used].tolist(), strict=True))
-
-
-@tight_kernel
-def _tally(keys: np.ndarray, slots: np.ndarray, counts: np.ndarray, distinct: int) -> int:
-    for key in keys:
-        slot = find_slot(slots, np.int64(key))  # type: ignore[arg-type]
-        if slots[slot] == EMPTY_SLOT:
-            slots[slot], distinct = key, distinct + 1
-            if distinct > MAX_DISTINCT:
-                break
-        counts[slot] += 1
-    return distinct

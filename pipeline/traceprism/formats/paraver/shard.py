@@ -10,12 +10,13 @@ import numpy as np
 
 from traceprism.formats import numbering
 from traceprism.formats.paraver.header import Header
-from traceprism.formats.paraver.parser import MAX_DISTINCT, BadRecordError, Census, count_values, erase_bad_lines, parse
+from traceprism.formats.paraver.parser import BadRecordError, count_values, erase_bad_lines, parse
 from traceprism.formats.paraver.source import Block, Source
 from traceprism.store.store import EVENTS, MESSAGES, PAIRS, RECORD_LAYOUTS, STATES, RecordWriter
 from traceprism.store.tables import Layout, Part
 from traceprism.support.arrays import Columns, exact_sum
 from traceprism.support.atomic import write_json
+from traceprism.support.census import MAX_DISTINCT, Census
 from traceprism.support.errors import SALVAGE_HINT, InputError
 
 RECEIPTS = "shards"

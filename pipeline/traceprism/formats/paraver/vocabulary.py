@@ -9,10 +9,11 @@ from traceprism.formats import numbering as n
 from traceprism.formats.devices import device_operation, host_operation, kernel_operation
 from traceprism.formats.mpi import mpi_operation
 from traceprism.formats.paraver import extrae
-from traceprism.formats.paraver.originals import stored_companions
+from traceprism.formats.paraver.originals import stored_companions, stored_header
 from traceprism.formats.paraver.pcf import parse_pcf
 from traceprism.model.contexts import Frame
 from traceprism.model.operations import MPI_KINDS, USUAL_OPERATIONS, CallKind, Operation
+from traceprism.model.system import System
 from traceprism.model.tracks import NO_DEVICE, TrackKind
 from traceprism.model.vocabulary import Callee, Event
 from traceprism.store.store import Store
@@ -38,6 +39,7 @@ _STREAM = re.compile(r"(?:GPU|CUDA|HIP)-D?(\d{1,9})\.S?\d+|OpenCL-\w+-CQ")  # as
 
 class ExtraeVocabulary:
     def __init__(self, store: Store) -> None:
+        self._store = store
         companions, manifest = stored_companions(store), store.manifest
         labels = parse_pcf(companions.get(".pcf", b""))
         self.event_types = extrae.describe_events({event.type: event.count for event in manifest.event_types}, labels)
@@ -69,6 +71,9 @@ class ExtraeVocabulary:
         depths = sorted({*functions, *lines}, reverse=True)
         places = ((functions.get(depth), lines.get(depth, Frame())) for depth in depths)
         return tuple(Frame(function, line.file, line.line, line.module) for function, line in places)
+
+    def system(self) -> System:
+        return System(stored_header(self._store).communicators())
 
     def tracks(self) -> Columns:
         text = self._row.decode("utf-8-sig", "replace")
