@@ -64,11 +64,11 @@ def test_a_slower_run_under_the_same_name_is_flagged(command, tmp_path):
     assert column(results, "regression") == [None, False, True]
 
 
-def flags(*changes):
+def flags(*changes, **settings):
     usual = {"status": "done", "trace": "", "program": "app", "ranks": 4, "threads": 4, "period_ns": None}
     usual |= {"runtime_ns": 100, "parallel_efficiency": 0.9}
     runs = [usual | {"modified_ns": at} | change for at, change in enumerate(changes)]
-    catalogue.flag_regressions(runs, SweepSettings())
+    catalogue.flag_regressions(runs, SweepSettings(**settings))
     return [run.get("regression") for run in runs]
 
 
@@ -77,6 +77,18 @@ def test_only_like_runs_are_compared():
     assert flags({}, slow | {"ranks": 2}, slow | {"program": "other"}, slow) == [None, None, None, True]
     assert flags({}, {"parallel_efficiency": 0.87}, {"parallel_efficiency": 0.8}) == [None, False, True]
     assert flags({}, slow | {"modified_ns": -1}) == [False, None]
+
+
+def test_a_regression_is_flagged_until_it_is_fixed_or_accepted():
+    times = [100, *[130, 131, 129] * 5, 101, 130]
+    runs = [{"runtime_ns": time, "trace": f"/runs/app-{night}.prv"} for night, time in enumerate(times)]
+    assert flags(*runs) == [None, *[True] * 15, False, True]
+    assert flags(*runs[:6], accept=["app-3.*"]) == [None, True, True, None, False, False]
+
+
+def test_a_loop_counted_one_short_is_no_regression():
+    usual = {"iterations": 6, "period_ns": 100}
+    assert flags(usual, {"iterations": 5, "period_ns": 120}, {"iterations": 6, "period_ns": 135})[1:] == [False, True]
 
 
 def test_a_change_within_the_programs_own_spread_is_no_regression():

@@ -37,11 +37,11 @@ class Run:
         self.store, self.activity = Store(self.folder / "store"), Activity(self.folder / "bursts")
         derive_activity(self.store, vocabulary_of(self.store), self.activity.path, **derive)
 
-    def cluster(self, iteration_edges=None, **settings):
+    def cluster(self, iteration_edges=None, focus=None, **settings):
         """The summary, and the label table by thread and time."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         summary = cluster_bursts(
-            self.store, self.activity, folder, ClusteringSettings(**settings), lambda: iteration_edges
+            self.store, self.activity, folder, ClusteringSettings(**settings), lambda: iteration_edges, lambda: focus
         )
         self.output = folder.rename(folder.with_suffix(".final"))
         table = label_table(self.output).read()

@@ -11,7 +11,9 @@ from sklearn.cluster import DBSCAN
 from sklearn.metrics import adjusted_rand_score
 
 from clustering.planted import Run, draw_phases, in_turn, write_bursts
+from traceprism.cli.cluster_text import cluster_lines
 from traceprism.clustering import labels, sampling, sequences, tuner
+from traceprism.model.results.clustering import growth
 from traceprism.store.tables import Table
 from traceprism.support.errors import InputError
 
@@ -235,3 +237,51 @@ def test_worker_processes_give_the_same_answer(tmp_path, rng):
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**options) as workers, distributed.Client(workers):
         assert_close([run.cluster(**settings)[0] for settings in cases], expected)
+
+
+@pytest.mark.parametrize("settings", [{}, {"eps": 0.02, "min_points": 4}], ids=str)
+def test_clusters_are_numbered_by_their_time_in_the_focus(tmp_path, rng, settings):
+    kinds = np.c_[np.zeros((4, 30), int), in_turn([1, 2], 4, 60)]  # a start-up that outweighs the loop
+    run = Run(write_bursts(tmp_path, *draw_phases(THREE, kinds, rng)), tmp_path, 5_000, window_rows=40)
+    bursts = run.activity.bursts.read()
+    begins = np.unique(bursts["begin_ns"])
+    focus = np.array([[begins[29] + 10**8, begins[80] + 1000], [begins[90], begins[-1]]])  # edges split bursts
+    summary, table = run.cluster(focus=focus, **settings)
+    inside = sum(
+        (np.minimum(table["end_ns"], end) - np.maximum(table["begin_ns"], begin)).clip(0) for begin, end in focus
+    )
+    expected = np.bincount(table["label"], inside)[labels.NOISE + 1 :]
+    assert [cluster["focus_time_ns"] for cluster in summary["clusters"]] == expected.tolist()
+    assert [cluster["focus_share"] for cluster in summary["clusters"]] == pytest.approx(expected / inside.sum())
+    start_up = table["label"][0] - labels.NOISE
+    assert start_up == (1 if settings else 3)  # plain DBSCAN numbers them as ClusteringSuite does
+    assert settings or sorted(expected, reverse=True) == expected.tolist()
+    assert summary["spmd_score"] > 0.99
+
+
+def test_time_without_readings_is_stated(tmp_path, rng):
+    duration, counters = draw_phases(THREE, in_turn([0, 1, 2], 5, 20), rng)
+    for readings in counters.values():
+        readings[0] = np.nan
+    summary, _ = Run(write_bursts(tmp_path, duration, counters), tmp_path).cluster()
+    unread = duration[0].sum() / duration.sum()
+    assert summary["unclustered"]["missing_data"]["useful_time_share"] == pytest.approx(unread)
+    parts = [*summary["clusters"], *summary["unclustered"].values()]
+    assert sum(part["useful_time_share"] for part in parts) == pytest.approx(1)
+    assert cluster_lines(summary)[-1].split(maxsplit=3) == ["none", "60", f"{unread:.1%}", "no counter reading"]
+
+
+def test_a_clusters_ipc_is_over_the_bursts_that_read_both_counters(tmp_path, rng):
+    duration = rng.normal(1e7, 1e4, (4, 50))
+    rate = np.where(np.arange(50) % 2, 1.0, 3.0)  # every other burst is mostly switched out, at the same IPC
+    counters = {"PAPI_TOT_INS": 2 * rate * duration, "PAPI_TOT_CYC": np.where(rate > 1, rate * duration, np.nan)}
+    summary, _ = Run(write_bursts(tmp_path, duration, counters), tmp_path).cluster(features="duration")
+    assert summary["clusters"][0]["ipc"] == pytest.approx(2)
+
+
+def test_no_clock_drives_a_cluster_and_no_time_falls_by_more_than_all(analysed_example):
+    clusters = analysed_example[1]["clustering"]["clusters"]
+    assert "perf_TASK_CLOCK" in clusters[0]["counters"]
+    axes = [axis for cluster in clusters for axis in cluster["shape"] or ()]
+    assert axes and "perf_TASK_CLOCK" not in {driver["counter"] for axis in axes for driver in axis["drivers"]}
+    assert [growth(times) for times in ([900, 50, 0], [10, 10, 15], [0, 5, 9])] == [-1, 0.5, None]

@@ -15,3 +15,7 @@ from traceprism.model.results.sites import source_line
 )
 def test_a_source_line_is_shown_file_first(label, shown):
     assert source_line(label) == shown
+
+
+def test_a_call_without_debugging_information_is_placed_in_its_binary():
+    assert source_line("??:0 [??:0, /usr/lib/libmeep.so.30]") == "libmeep.so.30"

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from declared import check
 from traceprism.api.studies import compare
 from traceprism.cli.study_text import compare_lines
+from traceprism.model.results.studies import CompareStudy
 
 
 def slower_and_moved(steps):
@@ -28,6 +30,7 @@ def test_finds_the_cluster_that_slowed_though_its_lines_moved(made, strong, tmp_
         assert sum(row["change_ns"] for row in rows) == pytest.approx(difference["change_ns"], abs=50)
     assert re.search(r"is in cluster 1, .* more per thread \(IPC -67%\)", "\n".join(compare_lines(study, "out")))
     assert study == json.loads((tmp_path / "compare.json").read_text())
+    check(study, CompareStudy)
 
 
 def test_a_new_phase_is_not_matched(made, strong, tmp_path):
@@ -51,6 +54,7 @@ def test_groups_runs_by_behaviour(made, tmp_path):
         for kind, program in kinds.items()
     ]
     study = compare(runs, tmp_path)
+    check(study, CompareStudy)
     groups = study["grouping"]["groups"]
     assert [group["runs"] for group in groups] == [[0, 3, 6], [1, 4, 7], [2, 5, 8]]
     assert groups[2]["traits"][0]["feature"] == "load_balance"

@@ -9,8 +9,10 @@ from dataclasses import replace
 import pytest
 
 import traceprism
+from declared import check
 from traceprism import InputError
 from traceprism.api.studies import scaling
+from traceprism.model.results.studies import ScalingStudy
 
 
 def column(study, name):
@@ -49,6 +51,7 @@ def test_names_the_network_and_predicts_the_next_run(strong, tmp_path):
     before = files(strong[2])
     study = scaling([strong[ranks] for ranks in (2, 4, 8, 16)], tmp_path, predict=[32, 4096])
     assert files(strong[2]) == before
+    check(study, ScalingStudy)
     assert study["limit"]["factor"] == "transfer_efficiency"
     assert {part["name"] for part in study["losses"][:2]} == {"MPI_Sendrecv", "MPI_Allreduce"}
     measured = scaling(strong.values(), tmp_path)["runs"][-1]

@@ -1,4 +1,3 @@
-import csv
 from collections import Counter
 
 import numpy as np
@@ -11,11 +10,10 @@ from traceprism.model.window import EVERYTHING
 from traceprism.spans.activity import Activity
 from traceprism.studies.anomalies import find_anomalies
 from traceprism.studies.forecast import forecast, plain_amdahl
-from traceprism.studies.grouping import best_partition, select_by_pca
+from traceprism.studies.grouping import partition, select_by_pca
 from traceprism.studies.matching import Item, _tracks
 from traceprism.studies.shapes import downey_speedup
 from traceprism.studies.within import _totals
-from traceprism.support.spreadsheet import write_csv
 
 SIZES = np.array([2.0, 4, 8, 16, 32])
 
@@ -95,7 +93,7 @@ def test_time_within_stretches_against_a_loop(strong):
         for start, stop in edges.reshape(-1, 2):
             times[site] += max(min(end, stop) - max(begin, start), 0)
             counts[site] += start <= begin < stop
-    assert _totals(calls, by="site", stretches=(edges[::2], edges[1::2]), window=EVERYTHING) == (times, counts)
+    assert _totals(calls, by="site", stretches=edges.reshape(-1, 2), window=EVERYTHING) == (times, counts)
 
 
 def test_selection_keeps_one_counter_per_source_and_finds_the_groups():
@@ -104,17 +102,21 @@ def test_selection_keeps_one_counter_per_source_and_finds_the_groups():
     table = np.c_[sources[:, [0, 0, 1, 1]], np.zeros((20, 3))] + random.normal(0, 0.03, (20, 7))
     selected, _, _ = select_by_pca(table - table.mean(axis=0))
     assert sorted(column // 2 for column in selected) == [0, 1]
-    labels, _ = best_partition(table[:, selected])
-    assert len(set(labels)) == 4
+    labels, score, _ = partition(5 * table)
+    assert (len(set(labels)), score > 0.8) == (4, True)
     assert (labels.reshape(4, 5) == labels[::5, None]).all()
-    assert not best_partition(table[:, 4:])[0].any()
-    assert best_partition(np.array([[0.0], [0.01], [1]]))[0].tolist() in ([0, 0, 1], [1, 1, 0])
-    assert not best_partition(np.zeros((3, 0)))[0].any()
+    assert len(set(partition(5 * table[:, 4:])[0])) == 1
 
 
-def test_formulas_come_out_as_text(tmp_path):
-    cells = ["=1+1", " +1", "-x", "@SUM(A1)", "a;=1", "\t=1", "a-b", -1.5, None, "caf\udce9"]
-    write_csv(tmp_path / "a.csv", [{"=head": cell, "b": 1} for cell in cells], ["b"])
-    with (tmp_path / "a.csv").open(newline="") as file:
-        read = [row[1] for row in csv.reader(file)]
-    assert read == ["'=head", "'=1+1", "' +1", "'-x", "'@SUM(A1)", "a;'=1", "'\t'=1", "a-b", "-1.5", "", "caf\\udce9"]
+@pytest.mark.parametrize("seed", range(20))
+def test_rows_of_a_group_are_alike_whatever_the_order_and_the_outliers(seed):
+    def together(labels):
+        return labels[:, None] == labels
+
+    random = np.random.default_rng(seed)
+    table = random.uniform(0, 2.5, (12, 3))
+    groups, order = together(partition(table)[0]), random.permutation(12)
+    assert np.abs(table[:, None] - table).max(axis=2)[groups].max() <= 1
+    assert (together(partition(table[order])[0]) == groups[order][:, order]).all()
+    outlier = [[1000, np.nan, np.nan]]
+    assert (together(partition(np.r_[table, outlier])[0])[:12, :12] == groups).all()

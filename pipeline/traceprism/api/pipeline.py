@@ -18,7 +18,7 @@ from traceprism.findings.ranking import rank_findings
 from traceprism.formats.table import WRITERS, reader_of
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
 from traceprism.model.results.findings import Finding
-from traceprism.model.results.structure import MeasuredRegion, main_loop
+from traceprism.model.results.structure import MeasuredRegion, is_doubtful, main_loop, sure_main_loop
 from traceprism.model.results.summary import FORMAT_VERSION, Measurements, StageResults, Summary
 from traceprism.model.results.trace import Trace
 from traceprism.replay.stage import replay_run
@@ -34,6 +34,7 @@ from traceprism.structure.stage import find_structure
 from traceprism.support.atomic import replacing, write_json
 from traceprism.support.code_key import code_key, source_key
 from traceprism.support.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
+from traceprism.support.stretches import union
 
 _PROFILE_ROWS = 50
 
@@ -94,14 +95,21 @@ class _Run:
         return self._stage(STRUCTURE, self.bursts, self.settings.structure.model_dump(), build)
 
     def _clusters(self, structure: Future[Stage]) -> Stage:
-        """Only the clusters' trends wait for the structure."""
+        """Only the clusters' order and trends wait for the structure."""
 
         def main_iterations() -> np.ndarray | None:
             regions, table = _loops(structure.result())
             return iterations.read_edges(table, main["id"]) if (main := main_loop(regions)) else None
 
+        def focus() -> np.ndarray:
+            regions = _loops(structure.result())[0]
+            loops = [loop for loop in regions if not is_doubtful(loop)] if sure_main_loop(regions) else []
+            return union(np.array([(loop["begin_ns"], loop["end_ns"]) for loop in loops]))
+
         settings = self.settings.clustering
-        build = partial(cluster_bursts, self.store, self.activity, settings=settings, iterations=main_iterations)
+        build = partial(
+            cluster_bursts, self.store, self.activity, settings=settings, iterations=main_iterations, focus=focus
+        )
         inputs = [stage_inputs(settings), self.settings.structure.model_dump()]
         return self._stage(CLUSTERS, self.bursts, inputs, build, find_structure)
 

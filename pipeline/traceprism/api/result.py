@@ -149,7 +149,7 @@ class Result(Mapping[str, Any]):
         return self._listed("regions", [{**region, **region["efficiency"]} for region in self["regions"]])
 
     def clusters(self) -> Records:
-        """One row per kind of computation, by falling time."""
+        """One row per kind of computation, by falling time within the focus."""
         return self._listed("clusters", self["clustering"]["clusters"])
 
     def iterations(self, region: int | None = None, *, begin: Time = None, end: Time = None) -> Records:

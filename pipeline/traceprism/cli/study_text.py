@@ -14,7 +14,7 @@ from traceprism.model.results.studies import (
     ScalingStudy,
     Study,
 )
-from traceprism.studies.names import FACTORS, factor_name
+from traceprism.studies.names import FACTORS, factor_name, verdicts
 from traceprism.support.units import format_duration
 
 _ROWS, _COLUMNS = 8, 8
@@ -27,23 +27,28 @@ def scaling_lines(study: ScalingStudy, folder: str) -> list[str]:
     for first in range(0, len(runs), _COLUMNS):
         lines += ["", *_factor_table(study, runs[first : first + _COLUMNS])]
     lines += [f"  Not fitted: {run['label']}: {run['anomaly']}" for run in runs if run["anomaly"]]
+    lines += ["", *verdicts(study)]
     if limit := study["limit"]:
         at = limit["run"]
         notable = [part for part in study["losses"] if (part["loss"][at] or 0) >= _SMALL][:_ROWS]
         shown = [(part["kind"], percent(part["loss"][at]), part["name"]) for part in notable]
-        head = f"Time lost in {runs[at]['label']}, against perfect scaling"
-        lines += ["", limit["text"], "", head, *table(("kind", "share", "where"), shown)]
-    else:
-        lines += ["", "No factor has fallen by more than 2%."]
+        head = f"Time beyond perfect scaling in {runs[at]['label']}, as a share of its time"
+        lines += ["", head, *table(("kind", "share", "where"), shown)] if shown else []
     return _finished([*lines, *_prediction_lines(study)], study, folder, "scaling.html")
 
 
 def _factor_table(study: ScalingStudy, runs: list[ScaledRun]) -> list[str]:
-    rows = [
-        (study["axis"], *(f"{run['size']:,}" for run in runs)),
-        ("iteration" if study["scope"] == "loop" else "run time", *(format_duration(run["time_ns"]) for run in runs)),
-        ("speedup", *("-" if run["speedup"] is None else f"{run['speedup']:.2f}" for run in runs)),
+    """The time and speedup of the whole run and of its main loop, and then the factors of the one compared."""
+    whole = [
+        ("run time", *(format_duration(run["whole_ns"]) for run in runs)),
+        ("run's speedup", *_both([run["whole_speedup"] for run in runs], "{:.2f}".format)),
     ]
+    loop = [
+        ("main loop's iteration", *_both([run["iteration_ns"] for run in runs], format_duration)),
+        ("main loop's speedup", *_both([run["loop_speedup"] for run in runs], "{:.2f}".format)),
+    ] * (runs[0]["iteration_ns"] is not None)
+    rows = [(study["axis"], *(f"{run['size']:,}" for run in runs))]
+    rows += whole + loop if study["scope"] == "loop" else loop + whole
     for name, (depth, label) in FACTORS.items():
         values = [all_factors(run).get(name) for run in runs]
         if any(value is not None for value in values):
@@ -84,8 +89,8 @@ def compare_lines(study: CompareStudy, folder: str) -> list[str]:
         )
         for run in study["runs"]
     ]
-    time, group = "iteration" if study["scope"] == "loop" else "time", "group" * bool(study["grouping"])
-    lines = [*table(("run", "ranks", "threads", time, "efficiency", "IPC", group), rows), ""]
+    time, efficiency = ("iteration", "loop's efficiency") if study["scope"] == "loop" else ("time", "efficiency")
+    lines = [*table(("run", "ranks", "threads", time, efficiency, "IPC", "group" * bool(study["grouping"])), rows), ""]
     if study["grouping"]:
         lines += _group_lines(study["grouping"], study["runs"])
     if study["difference"]:
@@ -157,8 +162,9 @@ def _group_lines(grouping: Grouping, runs: list[ComparedRun]) -> list[str]:
         )
         for group in groups
     ]
-    head = f"{len(groups)} groups, silhouette {grouping['silhouette']:.2f}, on {', '.join(grouping['selected'])}"
-    return [head, *table(("group", "runs", "typical", "unlike the other runs in"), rows)]
+    score = grouping["silhouette"]
+    head = f"{len(groups)} groups, silhouette {score:z.2f}" if score is not None else "No two runs are alike"
+    return [head, *table(("group", "runs", "typical", "unlike the median of the other runs in"), rows)]
 
 
 def _finished(lines: list[str], study: Study, folder: str, page: str) -> list[str]:

@@ -10,6 +10,7 @@ from traceprism.clustering import oca
 from traceprism.clustering.features import DURATION, READING_SLACK_NS, SITES, context_keys, durations
 from traceprism.clustering.labels import NOISE
 from traceprism.clustering.tally import BASE, LABEL, MEASURED, TOTAL, Tally, TallyPlan
+from traceprism.model.clocks import is_clock
 from traceprism.model.contexts import Site
 from traceprism.model.results.clustering import (
     Cluster,
@@ -20,6 +21,8 @@ from traceprism.model.results.clustering import (
     Driver,
     ShapeAxis,
     Spread,
+    TimeShares,
+    growth,
 )
 from traceprism.model.results.sites import CallSite
 from traceprism.support.arrays import Columns, take
@@ -53,6 +56,15 @@ class Describer:
     sites: Mapping[int, Site]
     active_ranks: np.ndarray
     iteration_numbers: np.ndarray
+    focus_times: np.ndarray  # by label
+
+    def shares(self, labels: int | slice) -> TimeShares:
+        """What some labels take of the useful time."""
+        whole, focus = self.tally.totals[:, 1], self.focus_times
+        return {
+            "useful_time_share": whole[labels].sum() / (whole.sum() or 1),
+            "focus_share": focus[labels].sum() / (focus.sum() or 1),
+        }
 
     def cluster(self, number: int, spmd_score: float) -> Cluster:
         label, totals = NOISE + number, self.tally.totals
@@ -60,17 +72,16 @@ class Describer:
         examples = take(self.tally.examples, self.tally.examples[LABEL] == label)
         examples[DURATION] = durations(examples)
         counters = self._counters(label, examples)
-        instructions, cycles = (
-            counters[name]["total"] if name in counters else None for name in ("instructions", "cycles")
-        )
+        instructions, cycles = self.tally.ipc_terms[label]
         return {
             "id": number,
             "bursts": int(bursts),
             "time_ns": int(time),
             "time_share": time / totals[NOISE:, 1].sum(),
-            "useful_time_share": time / totals[:, 1].sum(),
+            **self.shares(label),
+            "focus_time_ns": int(self.focus_times[label]),
             "mean_duration_ns": time / bursts,
-            "ipc": instructions / cycles if instructions is not None and cycles else None,
+            "ipc": instructions / cycles if cycles else None,
             "features": {f.name: _spread(f.raw(examples)) for f in self.plan.fitted.space.features},
             "counters": counters,
             "imbalance": self._imbalance(self.tally.rank_times[self.active_ranks, label]),
@@ -126,13 +137,15 @@ class Describer:
         relative, places = series / series.mean() - 1, places - places.mean()
         change = places @ relative / (places @ places)
         error = np.sqrt(np.square(relative - change * places).sum() / (len(times) - 2) / (places @ places))
+        per_iteration = np.rint(series).astype(np.int64).tolist()
         clear = abs(change) > max(_LEAST_TREND, _TREND_ERRORS * error)
         return {
             "direction": "steady" if not clear else "rising" if change > 0 else "falling",
             "change": change,
+            "growth": growth(per_iteration),
             "change_error": error,
             "share_in_loop": times.sum() / whole,
-            "time_per_iteration_ns": np.rint(series).astype(np.int64).tolist(),
+            "time_per_iteration_ns": per_iteration,
         }
 
     def _locations(self, examples: Columns) -> list[ClusterLocation]:
@@ -148,9 +161,12 @@ class Describer:
         return {"call": site.name, "location": site.location} if site else None
 
     def _shape(self, examples: Columns) -> list[ShapeAxis] | None:
-        """OCA's axes. Where instructions are clustered on, counters are read per instruction."""
+        """OCA's axes. Where instructions are clustered on, counters are read per instruction.
+
+        A clock is no driver: that it rises with the duration explains nothing.
+        """
         space = self.plan.fitted.space
-        names = [name for name in self.plan.counters if name not in space.counters]
+        names = [name for name in self.plan.counters if name not in space.counters and not is_clock(name)]
         if not names or len(examples[DURATION]) < oca.MIN_ROWS:
             return None
         passive = np.column_stack([self._readings(name, examples) for name in names])

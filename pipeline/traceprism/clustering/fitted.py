@@ -8,9 +8,11 @@ import numpy as np
 from dask.delayed import Delayed
 
 from traceprism.clustering.features import Space, durations
+from traceprism.clustering.labels import NOISE
 from traceprism.model.results.clustering import ClusteringParameters
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree, task
 from traceprism.store.tables import Table
+from traceprism.support.arrays import Columns
 
 Finder = Callable[[np.ndarray], np.ndarray]  # points to positions in a table of clusters; -1 is its last entry
 
@@ -30,6 +32,12 @@ class Fitted:
     def label(self, points: np.ndarray) -> np.ndarray:
         return self.ids.take(self.find(points)) if len(points) else np.empty(0, np.int64)
 
+    def label_bursts(self, bursts: Columns) -> np.ndarray:
+        """The label of each burst, as it is stored: why it is left out, or else `NOISE` plus its cluster."""
+        labels, clustered, points = self.space.screen(bursts)
+        labels[clustered] = NOISE + self.label(points)
+        return labels
+
     def first(self, count: int) -> np.ndarray:
         """The groups that make noise of all but the first `count` clusters."""
         ids = np.arange(len(self.times))
@@ -38,10 +46,16 @@ class Fitted:
     def regrouped(self, groups: np.ndarray) -> tuple[Fitted, np.ndarray]:
         """Cluster c joins `groups[c]`, 0 being noise, and all are numbered by falling time. Also each c's new id."""
         bursts, times = np.bincount(groups, self.bursts), np.bincount(groups, self.times)
-        order = np.append(0, 1 + np.argsort(-times[1:], kind="stable")[: np.count_nonzero(bursts[1:])])
+        merged, new = replace(self, ids=groups[self.ids], bursts=bursts, times=times).numbered_by(times)
+        return merged, new[groups]
+
+    def numbered_by(self, times: np.ndarray) -> tuple[Fitted, np.ndarray]:
+        """The clusters numbered by falling `times`, less any that are empty; and each cluster's new id."""
+        order = 1 + np.argsort(-times[1:], kind="stable")
+        order = np.append(0, order[self.bursts[order] > 0])
         new = np.zeros(len(times), np.int64)
         new[order] = np.arange(len(order))
-        return replace(self, ids=new[groups][self.ids], bursts=bursts[order], times=times[order]), new[groups]
+        return replace(self, ids=new[self.ids], bursts=self.bursts[order], times=self.times[order]), new
 
 
 def shared(value: Any) -> Delayed:

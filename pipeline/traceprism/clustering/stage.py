@@ -13,10 +13,11 @@ from traceprism.clustering.definition import read_definition
 from traceprism.clustering.describe import Describer, periods
 from traceprism.clustering.features import DURATION, INTERVAL, Space, durations
 from traceprism.clustering.fitted import Fitted
+from traceprism.clustering.focus import time_outside
 from traceprism.clustering.plain import fit_plain
 from traceprism.clustering.sampling import Sample, sample_bursts
 from traceprism.clustering.sequences import read_stretches
-from traceprism.clustering.tally import ABSURD, BLOCK_ROWS, LABEL, MEASURED, Tally, TallyPlan, label_bursts
+from traceprism.clustering.tally import ABSURD, BLOCK_ROWS, LABEL, MEASURED, TIME, Tally, TallyPlan, label_bursts
 from traceprism.model.results.clustering import BadReadings, BurstCounts, Clustering, FeatureOrigin, SpaceChoices
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.spans.activity import Activity
@@ -37,11 +38,37 @@ def cluster_bursts(
     folder: Path,
     settings: ClusteringSettings,
     iterations: Callable[[], np.ndarray | None],
+    focus: Callable[[], np.ndarray | None] = lambda: None,
 ) -> Clustering:
     """Write the labels and example bursts into `folder`, and return the `clustering` object of the summary.
 
-    `iterations` gives the begin and end of each iteration of the main loop, if there is one. It is called late.
+    `iterations` gives the begin and end of each iteration of the main loop, if there is one. `focus` gives the sorted,
+    disjoint stretches that the clusters are ranked in; without any, that is the whole run. Both are (n, 2) nanoseconds,
+    and are asked for late, so that the fit can run while the loops are being found.
     """
+    fitted, stretches, choices = _find_clusters(store, activity, settings)
+    outside = time_outside(activity.bursts, fitted, focus())
+    if not _is_plain(settings):  # whose labels are those of ClusteringSuite
+        fitted, ids = fitted.numbered_by(fitted.times - outside[labels.NOISE :])
+        stretches = _relabel(stretches, ids)
+        outside[labels.NOISE + ids] = outside[labels.NOISE :].copy()
+    described = min(len(fitted.times) - 1, _most_described(activity))
+
+    edges, iteration_numbers = periods(iterations())
+    rank = np.array(store.threads["rank"], np.int64)
+    plan = TallyPlan(fitted, described, activity.counters, rank, edges)
+    tally = label_bursts(activity.bursts, plan, folder)
+    labels.write_index(folder, tally.parts, len(fitted.times) - 1, _plotted(tally.examples, fitted.space))
+
+    ranks = np.unique(rank[activity.active_threads])
+    describer = Describer(plan, tally, activity.sites, ranks, iteration_numbers, _focus_times(tally, outside))
+    return _summary(describer, stretches, choices, activity)
+
+
+def _find_clusters(
+    store: Store, activity: Activity, settings: ClusteringSettings
+) -> tuple[Fitted, list[spmd.Stretch], SpaceChoices]:
+    """The clusters, the threads' sequences of them, and how their features were chosen."""
     sample = sample_bursts(activity.bursts.split())
     space, settings, choices = _choose_space(store, activity, sample, settings)
     kept = sample.subset(space.screen(sample.bursts).rows)
@@ -49,18 +76,16 @@ def cluster_bursts(
         kept = sample_bursts(activity.bursts.split(), space)
     if choices["features_chosen"] == "default" and not space.counters and not _is_plain(settings):
         space = replace(space, contexts=defaults.main_contexts(kept))
-    fitted, stretches = _fit(activity, space, kept, settings)
-    described = min(len(fitted.times) - 1, _most_described(activity))
+    return *_fit(activity, space, kept, settings), choices
 
-    edges, iteration_numbers = periods(iterations())
-    rank = np.array(store.threads["rank"], np.int64)
-    plan = TallyPlan(fitted, described, activity.counters, rank, edges)
-    tally = label_bursts(activity.bursts, plan, folder)
-    labels.write_index(folder, tally.parts, len(fitted.times) - 1, _plotted(tally.examples, space))
 
+def _summary(
+    describer: Describer, stretches: list[spmd.Stretch], choices: SpaceChoices, activity: Activity
+) -> Clustering:
+    fitted, described, tally = describer.plan.fitted, describer.plan.described, describer.tally
+    space = fitted.space
     alignment = spmd.align(stretches, np.diag(spmd.match_weights(fitted.bursts, fitted.times)[: _MAX_ALIGNED + 1]))
     scores = alignment.scores()
-    describer = Describer(plan, tally, activity.sites, np.unique(rank[activity.active_threads]), iteration_numbers)
     clustered_time = tally.totals[labels.NOISE :, 1].sum()
     summary: Clustering = {
         "spmd_score": spmd.spmd_score(scores, fitted.times),
@@ -72,7 +97,14 @@ def cluster_bursts(
         "parameters": fitted.parameters,
         "aligned": {"threads": len(stretches[0].sequences) if stretches else 0, "bursts": int(alignment.counts.sum())},
         "bursts": _burst_counts(tally, activity.bursts.rows),
+        "unclustered": {
+            "noise": describer.shares(labels.NOISE),
+            "missing_data": describer.shares(labels.MISSING_DATA),
+            "duration_filtered": describer.shares(labels.DURATION_FILTERED),
+            "range_filtered": describer.shares(labels.RANGE_FILTERED),
+        },
         "readings": _bad_readings(tally, activity),
+        "unread_time_share": _unread_shares(tally, activity),
         "negative_readings": activity.index.set_aside["bad_counter_readings"],
         "clusters": [describer.cluster(number, scores[number]) for number in range(1, described + 1)],
     }
@@ -148,6 +180,12 @@ def _relabel(stretches: list[spmd.Stretch], ids: np.ndarray) -> list[spmd.Stretc
     return [stretch._replace(sequences=[ids[sequence] for sequence in stretch.sequences]) for stretch in stretches]
 
 
+def _focus_times(tally: Tally, outside: np.ndarray) -> np.ndarray:
+    """The time within the focus for each row of the tally, whose last row holds all clusters that are not described."""
+    rows = len(tally.totals)
+    return tally.totals[:, 1] - np.bincount(np.arange(len(outside)).clip(max=rows - 1), outside, rows)
+
+
 def _burst_counts(tally: Tally, total: int) -> BurstCounts:
     bursts = tally.totals[:, 0].astype(np.int64).tolist()
     return {
@@ -162,9 +200,17 @@ def _burst_counts(tally: Tally, total: int) -> BurstCounts:
 
 def _bad_readings(tally: Tally, activity: Activity) -> dict[str, BadReadings]:
     return {
-        name: {"missing": activity.bursts.rows - int(found[MEASURED] + found[ABSURD]), "absurd": int(found[ABSURD])}
+        name: {
+            "missing": activity.bursts.rows - int(found[MEASURED] + found[ABSURD]),
+            "absurd": int(found[ABSURD]),
+        }
         for name, found in zip(activity.counters, tally.counters.sum(axis=1), strict=True)
     }
+
+
+def _unread_shares(tally: Tally, activity: Activity) -> dict[str, float]:
+    useful, read = tally.totals[:, 1].sum(), tally.counters[:, :, TIME].sum(axis=1)
+    return dict(zip(activity.counters, ((useful - read) / (useful or 1)).tolist(), strict=True))
 
 
 def _plotted(bursts: Columns, space: Space) -> Columns:

@@ -17,7 +17,8 @@ from traceprism.support.jit import kernel
 
 BLOCK_ROWS = 1 << 17  # least bursts in a task; small, so that threads finish together
 EXAMPLES = 256  # bursts kept of each cluster, about
-MEASURED, TOTAL, BASE, ABSURD = range(4)  # per counter: usable readings, their sum, their bursts' base, absurd ones
+# Per counter: the usable readings, their sum, the base and the time of their bursts; and the absurd readings.
+MEASURED, TOTAL, BASE, TIME, ABSURD = range(5)
 LABEL = " label"  # not a possible counter name
 
 
@@ -28,7 +29,8 @@ class Tally:
     totals: np.ndarray  # (label, 2): bursts and time
     rank_times: np.ndarray  # (rank, label)
     period_times: np.ndarray  # (period, label); the first is before the loop, the last after it
-    counters: np.ndarray  # (counter, label, 4)
+    counters: np.ndarray  # (counter, label, 5)
+    ipc_terms: np.ndarray  # (label, 2): the instructions and cycles of the bursts that have a usable reading of both
     examples: Columns
     parts: list[Part]
 
@@ -60,32 +62,36 @@ def _tally(job: tuple[int, Table], plan: TallyPlan, *, folder: Path) -> Tally:
     number, block = job
     fitted, rows = plan.fitted, NOISE + plan.described + 2
     sums = np.zeros((rows, 2)), np.zeros((plan.rank.max(initial=0) + 1, rows))
-    period_times, counters = np.zeros((len(plan.period_edges) + 1, rows)), np.zeros((len(plan.counters), rows, 4))
-    chances = np.zeros(rows)
+    period_times, counters = (
+        np.zeros((len(plan.period_edges) + 1, rows)),
+        np.zeros((len(plan.counters), rows, ABSURD + 1)),
+    )
+    ipc_terms, chances, limits = np.zeros((rows, 2)), np.zeros(rows), fitted.space.rate_limits
     chances[NOISE:-1] = EXAMPLES / np.maximum(fitted.bursts[: plan.described + 1], 1)
     examples = [block.layout.empty() | {LABEL: np.empty(0, np.int32)}]
     writer = TableWriter(folder, LABELS, f"{number:06}")
     for bursts in block.scan():
         bursts[DURATION] = durations(bursts)
-        labels, clustered, points = fitted.space.screen(bursts)
-        labels[clustered] = NOISE + fitted.label(points)
+        labels = fitted.label_bursts(bursts)
         writer.write(bursts | {"label": labels})
         np.minimum(labels, rows - 1, out=labels)
         interval = bursts["thread"], bursts["begin_ns"], bursts[DURATION]
         _add_times(labels, *interval, plan.rank, plan.period_edges, *sums, period_times)
         for name, totals in zip(plan.counters, counters, strict=True):
-            limit = fitted.space.rate_limits[name]
-            _add_counter(labels, bursts[name], bursts[plan.base], bursts[DURATION], limit, totals)
+            _add_counter(labels, bursts[name], bursts[plan.base], bursts[DURATION], limits[name], totals)
+        if "instructions" in limits and "cycles" in limits:
+            terms = bursts["instructions"], bursts["cycles"], bursts[DURATION]
+            _add_ipc_terms(labels, *terms, (limits["instructions"], limits["cycles"]), ipc_terms)
         drawn = draws(bursts["thread"], bursts["begin_ns"]) < chances.take(labels)
         examples.append(take(bursts | {LABEL: labels}, drawn))
-    return Tally(*sums, period_times, counters, concat(examples), writer.close())
+    return Tally(*sums, period_times, counters, ipc_terms, concat(examples), writer.close())
 
 
 def _merge(parts: Sequence[Tally]) -> Tally:
-    sums = [sum(getattr(part, name) for part in parts) for name in ("totals", "rank_times", "period_times", "counters")]
-    totals, rank_times, period_times, counters = map(np.asarray, sums)
+    names = "totals", "rank_times", "period_times", "counters", "ipc_terms"
+    sums = {name: np.asarray(sum(getattr(part, name) for part in parts)) for name in names}
     files = [file for part in parts for file in part.parts]
-    return Tally(totals, rank_times, period_times, counters, concat([part.examples for part in parts]), files)
+    return Tally(**sums, examples=concat([part.examples for part in parts]), parts=files)
 
 
 @kernel
@@ -126,3 +132,20 @@ def _add_counter(
             totals[label, MEASURED] += 1
             totals[label, TOTAL] += values[row]
             totals[label, BASE] += base[row]
+            totals[label, TIME] += duration[row]
+
+
+@kernel
+def _add_ipc_terms(
+    labels: np.ndarray,
+    instructions: np.ndarray,
+    cycles: np.ndarray,
+    duration: np.ndarray,
+    limits: tuple[float, float],
+    totals: np.ndarray,
+) -> None:
+    for row in range(len(labels)):
+        time = duration[row] + READING_SLACK_NS
+        if 0 < instructions[row] <= limits[0] * time and 0 < cycles[row] <= limits[1] * time:
+            totals[labels[row], 0] += instructions[row]
+            totals[labels[row], 1] += cycles[row]

@@ -3,7 +3,13 @@
 import numpy as np
 
 from traceprism.clustering.labels import NOISE, label_table, read_examples
-from traceprism.model.results.clustering import Cluster, ClusterTrend
+from traceprism.model.results.clustering import (
+    Cluster,
+    ClusterTrend,
+    has_narrower_focus,
+    share_in_clusters,
+    unclustered_time,
+)
 from traceprism.model.results.sites import source_line
 from traceprism.model.window import Window
 from traceprism.report import plots
@@ -32,6 +38,8 @@ from traceprism.support.units import counted
 
 _LISTED, _POINTS = 64, 500  # clusters in the table; bursts of each colour in the scatter
 _THREADS, _BARS, _READ = 32, 3000, 1 << 19  # threads and bursts drawn in the window, and bursts read for it
+_NOTABLE = 0.001  # of the useful time
+_UNEVEN = 0.25  # with this error in its trend, a cluster's time jumps about too much to be called steady
 _OTHERS, _UNCLUSTERED = len(plots.COLOURS) + 1, 0
 
 
@@ -43,9 +51,12 @@ def clusters(run: Analysed) -> list[Block]:
     features = " and ".join(map(spelled, clustering["features"]))
     text = (
         f"A burst is a stretch of computation between two calls. The {clustering['bursts']['total']:,} bursts were "
-        f"grouped by {features} into {counted(clustering['cluster_count'], 'cluster')}, leaving "
-        f"{percent(clustering['noise_time_share'])} of the time as noise."
+        f"grouped by {features} into {counted(clustering['cluster_count'], 'cluster')}, which hold "
+        f"{percent(share_in_clusters(clustering))} of the useful time."
     )
+    rest = [(reason, shares["useful_time_share"]) for reason, _, shares in unclustered_time(clustering)]
+    if notable := [f"{percent(share)} {reason}" for reason, share in rest if share >= _NOTABLE]:
+        text += f" In no cluster: {', '.join(notable)}."
     if (score := clustering["spmd_score"]) is not None:
         text += f" The SPMD score is {score:.2f}, where 1 means that all ranks run the same sequence of clusters."
     return [
@@ -64,17 +75,18 @@ def _groups(labels: np.ndarray) -> list[tuple[int, str, np.ndarray]]:
     """Each colour's cluster, name and rows. Only the largest clusters have a colour of their own."""
     group = (labels - NOISE).clip(_UNCLUSTERED, _OTHERS)
     names = {cluster: f"Cluster {cluster}" for cluster in range(1, _OTHERS)}
-    names |= {_OTHERS: "Smaller clusters", _UNCLUSTERED: "Noise"}
+    names |= {_OTHERS: "Further clusters", _UNCLUSTERED: "No cluster"}
     return [(cluster, name, rows) for cluster, name in names.items() if len(rows := np.flatnonzero(group == cluster))]
 
 
 def _table(listed: list[Cluster], ranks: int) -> Table:
     has_ipc, has_trend = any(cluster["ipc"] for cluster in listed), any(cluster["trend"] for cluster in listed)
-    has_balance = ranks > 1
+    has_balance, has_focus = ranks > 1, has_narrower_focus(listed)
     rows: list[Row] = [
         [
             Cell(str(cluster["id"]), colour=colour(cluster["id"])),
-            share_cell(cluster["time_share"]),
+            *[share_cell(cluster["focus_share"])] * has_focus,
+            share_cell(cluster["useful_time_share"]),
             f"{cluster['bursts']:,}",
             duration(cluster["mean_duration_ns"]),
             *[number(cluster["ipc"], ".2f")] * has_ipc,
@@ -84,15 +96,23 @@ def _table(listed: list[Cluster], ranks: int) -> Table:
         ]
         for cluster in listed
     ]
-    heads = ["Cluster", ">Share of time", ">Bursts", ">Mean length"]
+    heads = ["Cluster", *[">Of the focus"] * has_focus, ">Of the run", ">Bursts", ">Mean length"]
     heads += [">IPC"] * has_ipc + [">Balance"] * has_balance + [">Trend"] * has_trend + ["Runs between"]
-    caption = "Balance is the ranks' mean time in the cluster over the greatest." * has_balance
-    caption += " Trend is the change in its time per iteration from the main loop's start to its end." * has_trend
+    caption = "Shares are of the useful time."
+    caption += " Balance is the ranks' mean time in the cluster over the greatest." * has_balance
+    caption += (
+        " Trend is the change in its time per iteration from the main loop's first third to its last." * has_trend
+    )
     return Table("Clusters by time", heads, rows, caption, shown=len(plots.COLOURS))
 
 
 def _trend(trend: ClusterTrend | None) -> str:
-    return MISSING if not trend else "steady" if trend["direction"] == "steady" else f"{trend['change']:+.0%}"
+    if not trend:
+        return MISSING
+    if trend["direction"] == "steady":
+        return "uneven" if trend["change_error"] > _UNEVEN else "steady"
+    agrees = trend["growth"] is not None and trend["growth"] * trend["change"] > 0
+    return f"{trend['growth']:+z.0%}" if agrees else trend["direction"]
 
 
 def _place(cluster: Cluster) -> Cell:
@@ -143,7 +163,7 @@ def _cloud(cluster: int, name: str, points: Columns) -> Spec:
 
 
 def _hover_name(cluster: int) -> str:
-    return "Cluster %{customdata[0]}" if cluster else "Noise"
+    return "Cluster %{customdata[0]}" if cluster else "No cluster"
 
 
 def _dimension(run: Analysed, name: str, values: np.ndarray) -> tuple[np.ndarray, Spec]:

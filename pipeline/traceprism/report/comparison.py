@@ -124,7 +124,7 @@ def _changes(changes: list[PartChange]) -> list[Block]:
 
 def _loops(loops: list[LoopChange]) -> list[Block]:
     if not loops:
-        return [Absent("Neither run has a loop.")]
+        return [Absent("No loop was found with enough confidence to compare it.")]
     rows: list[Row] = [
         [
             _both(loop["regions"], str),
@@ -136,16 +136,18 @@ def _loops(loops: list[LoopChange]) -> list[Block]:
         for loop in loops
     ]
     heads = ["Loop", ">Iterations", ">Period", ">Parallel efficiency", ">Change in time"]
-    return [Table("Matched loops", heads, rows, "A dash is a loop that one of the runs lacks.")]
+    return [Table("Matched loops", heads, rows, "A dash is a loop that was not found in that run.")]
 
 
 def _grouping(study: CompareStudy) -> list[Block]:
     if not (grouping := study["grouping"]):
         return [Absent("The runs could not be grouped."), *notes(study)]
     groups, runs = grouping["groups"], study["runs"]
-    text = f"The {len(runs)} runs fall into {len(groups)} groups." if len(groups) > 1 else "The runs behave alike."
-    if grouping["silhouette"] is not None and len(groups) > 1:
-        text += f" Their silhouette is {grouping['silhouette']:.2f}, where 1 means perfectly apart."
+    if (score := grouping["silhouette"]) is None:
+        text = "The runs behave alike." if len(groups) == 1 else "No two of the runs behave alike."
+    else:
+        text = f"The {len(runs)} runs fall into {len(groups)} groups. "
+        text += f"Their silhouette is {score:z.2f}, where 1 means perfectly apart."
     rows: list[Row] = [
         [
             Cell(f"Group\xa0{group['id']}", colour=plots.COLOURS[index % len(plots.COLOURS)]),
@@ -159,7 +161,7 @@ def _grouping(study: CompareStudy) -> list[Block]:
         ]
         for index, group in enumerate(groups)
     ]
-    table = Table("Groups", ["Group", ">Runs", "Typical run", "What sets it apart from the others"], rows)
+    table = Table("Groups", ["Group", ">Runs", "Typical run", "Its mean against the median of the other runs"], rows)
     return [Text(text, lead=True), *notes(study), table, _components(study, grouping)]
 
 
@@ -176,7 +178,7 @@ def _components(study: CompareStudy, grouping: Grouping) -> Figure:
     )
     caption = "Each mark is a run, and near marks behave alike; point at one for its name."
     if grouping["selected"]:
-        caption += f" The groups rest on: {', '.join(map(words, grouping['selected']))}."
+        caption += f" The runs differ most in: {', '.join(map(words, grouping['selected']))}."
     return Figure(
         "groups", "Runs by behaviour", caption, {"": plots.plot(traces, x_axis, y_axis, 400, showlegend=True)}
     )

@@ -65,8 +65,9 @@ def _structure(run: Analysed) -> str:
 
 def _computation(run: Analysed) -> str | None:
     covered = 0.0
-    for count, cluster in enumerate(run.summary["clustering"]["clusters"], 1):
-        if (covered := covered + cluster["useful_time_share"]) >= 0.8:
+    shares = sorted((cluster["useful_time_share"] for cluster in run.summary["clustering"]["clusters"]), reverse=True)
+    for count, share in enumerate(shares, 1):
+        if (covered := covered + share) >= 0.8:
             kinds = counted(count, "kind") if count > 1 else "one kind"
             return f"Of its useful time, {percent(covered, 0)} is in {kinds} of computation."
     return None

@@ -121,7 +121,7 @@ def percent(share: float | None, digits: int = 1) -> str:
     if share is None:
         return MISSING
     least = 0.01 / 10**digits
-    return f"<{least:.{digits}%}" if least / 1e6 < share < least / 2 else f"{share:.{digits}%}"
+    return f"<{least:.{digits}%}" if least / 1e6 < share < least / 2 else f"{share:z.{digits}%}"
 
 
 def duration(ns: float | None) -> str:

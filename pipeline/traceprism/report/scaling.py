@@ -27,6 +27,7 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.studies import notes, part_cell, run_cell, time_name, write_study
+from traceprism.studies.names import OUTSIDE_LOOPS, factor_name, verdicts
 
 
 def write_scaling_page(path: Path, study: ScalingStudy, command: list[str], settings: SettingValues) -> None:
@@ -53,7 +54,8 @@ def _times(speedup: float | None) -> str:
 
 
 def _findings(study: ScalingStudy) -> list[Block]:
-    last, limit = study["runs"][-1], study["limit"]
+    limit = study["limit"]
+    last = study["runs"][limit["run"] if limit else -1]
     tiles = [
         (f"Speedup on {_size(study, last)}", _times(last["speedup"]), f"of an ideal {_times(last['ideal_speedup'])}"),
         (
@@ -62,6 +64,8 @@ def _findings(study: ScalingStudy) -> list[Block]:
             f"parallel efficiency {percent(last['parallel_efficiency'])}",
         ),
     ]
+    if study["scope"] == "run" and last["loop_speedup"]:
+        tiles.append(("The main loop's speedup there", _times(last["loop_speedup"]), "per iteration"))
     tiles += [
         (
             f"Predicted on {_size(study, prediction)}",
@@ -70,13 +74,14 @@ def _findings(study: ScalingStudy) -> list[Block]:
         )
         for prediction in study["predictions"][-1:]
     ]
-    headline = limit["text"] if limit else "No factor limits the scaling over these runs."
+    headline, *other_scope = verdicts(study)
     if limit and (part := max(study["losses"], key=lambda part: part["loss"][limit["run"]] or 0, default=None)):
         share = percent(part["loss"][limit["run"]], 0)
         headline += f" The part that loses most, {share} of that run's time, is {part['name']}."
     anomalies = [Text(f"{run['label']}: {run['anomaly']}") for run in study["runs"] if run["anomaly"]]
     return [
         Text(headline, lead=True),
+        *map(Text, other_scope),
         Text(study["kind_evidence"]),
         *anomalies,
         *notes(study),
@@ -132,7 +137,7 @@ def _predictions(study: ScalingStudy) -> list[Block]:
             _interval(prediction),
             duration(prediction["time_ns"]),
             _times(prediction["amdahl_speedup"]),
-            words(prediction["limit"]) if prediction["limit"] else MISSING,
+            words(factor_name(prediction["limit"])) if prediction["limit"] else MISSING,
             Cell(prediction["reliability"].capitalize(), " ".join(prediction["reasons"])),
         ]
         for prediction in study["predictions"]
@@ -157,7 +162,9 @@ def _efficiency(study: ScalingStudy) -> list[Block]:
         model = f"{hover}<extra>{plots.label(fitted[name]['model'])}</extra>"
         curve = study["fit"]["sizes"], fitted[name]["value"], traces[-1]["marker"]["color"], model
         traces.append(plots.line("", *curve, legendgroup=name, showlegend=False))
-    caption = "The factor that falls fastest limits the scaling. Marks are measured, and lines are the fitted models."
+    caption = "Marks are measured, and lines are the fitted models."
+    if study["limit"] and study["limit"]["factor"] == OUTSIDE_LOOPS:
+        caption += " These factors mix the loops with the time outside them, which is the limit; --scope loop omits it."
     figure = plots.plot(traces, _size_axis(study), plots.axis("Efficiency", tickformat=".0%"), 380)
     tree = efficiency_tree([(_size(study, run), run) for run in runs])
     return [*tree, Figure("factors", "Factors by size", caption, {"": figure})]

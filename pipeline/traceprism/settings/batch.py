@@ -47,6 +47,7 @@ class SweepSettings(Section):
         description="Regular expression that finds the program in a trace's path; unset, its name less numbers",
     )
     baseline: int = Field(10, ge=1, description="Earlier runs that a run is compared with")
+    accept: tuple[str, ...] = Field((), description="Traces, by name or pattern, that each begin a new baseline")
     slowdown: float = Field(0.1, gt=0, description="A run that is slower by this fraction is a regression")
     efficiency_drop: float = Field(0.05, gt=0, description="So is one whose parallel efficiency is lower by this much")
 

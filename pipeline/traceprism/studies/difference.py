@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from traceprism.model.results.clustering import counter_total
+from traceprism.model.results.structure import Region, is_doubtful
 from traceprism.model.results.studies import Difference, FactorChange, LoopChange, PartChange
-from traceprism.studies.matching import Track, match_loops
+from traceprism.studies.matching import match_loops
 from traceprism.studies.parts import TimedPart, clusters_of, split_time
 from traceprism.studies.runs import Run, ratio
-from traceprism.studies.scope import region_of
+from traceprism.studies.shared_loop import loops_of
 from traceprism.studies.speedup import finest_factors
 from traceprism.support.units import format_duration
 
+_SIDES = "first", "second"
 _UNCHANGED = 0.01  # of the time compared
 _NOTABLE = 0.03  # of a part's own time
 
@@ -30,13 +32,19 @@ class _Rates(NamedTuple):
 def difference(first: Run, second: Run) -> Difference:
     runs = [first, second]
     changes = [_change(runs, part) for part in split_time(runs, np.array([-1.0, 1.0]))]
-    loops = [_loop(runs, track) for track in match_loops(runs)]
+    matched = [loops_of(runs, track) for track in match_loops(runs)]
+    factors = _by_change(_factors(first, second))
+    is_whole = not (first.salvaged or second.salvaged)
     return {
         "ratio": second.time_ns / first.time_ns,
+        "whole_ratio": second.whole_ns / first.whole_ns if is_whole else None,
+        "loop_ratio": second.shared.iteration_ns / first.shared.iteration_ns
+        if first.shared and second.shared
+        else None,
         "change_ns": round(second.time_ns - first.time_ns),
-        "text": _headline(first, second, changes[0]),
-        "factors": _by_change(_factors(first, second)),
-        "loops": _by_change(loops),
+        "text": f"{_headline(first, second)} {_explanation(first, second, changes)}",
+        "factors": factors,
+        "loops": _by_change([_loop(loops) for loops in matched if not any(map(is_doubtful, filter(None, loops)))]),
         "changes": changes,
     }
 
@@ -45,15 +53,35 @@ def _by_change[T: (FactorChange, LoopChange)](rows: list[T]) -> list[T]:
     return sorted(rows, key=lambda row: -abs(row["change_ns"]))
 
 
-def _headline(first: Run, second: Run, largest: PartChange) -> str:
-    change, per = second.time_ns / first.time_ns - 1, " per iteration" * bool(first.loop)
-    times = f"{format_duration(second.time_ns)}{per} against {format_duration(first.time_ns)} for {first.label}"
-    text = f"{second.label} takes {times} ({change:+.1%})."
-    if abs(largest["change_ns"]) < _UNCHANGED * first.time_ns:
-        return f"{text} No cluster or call changes by {_UNCHANGED:.0%} of that time."
-    amount = f"{format_duration(abs(largest['change_ns']))} {'more' if largest['change_ns'] > 0 else 'less'}"
+def _headline(first: Run, second: Run) -> str:
+    """The times that are compared, and beside them those of the other scope."""
+
+    def against(before: float, after: float, per: str = "", whose: str = "") -> str:
+        return f"{format_duration(after)}{per} against {format_duration(before)}{whose} ({after / before - 1:+z.1%})"
+
+    text = f"{second.label} takes "
+    text += against(first.time_ns, second.time_ns, " per iteration" * bool(first.loop), f" for {first.label}") + "."
+    if first.loop and not (first.salvaged or second.salvaged):
+        text += f" Its whole run takes {against(first.whole_ns, second.whole_ns)}"
+        counts = [round(run.repeats) for run in (second, first)]
+        text += ", with {:,} iterations against {:,}.".format(*counts) if counts[0] != counts[1] else "."
+    elif not first.loop and first.shared and second.shared:
+        text += (
+            f" Its main loop takes {against(first.shared.iteration_ns, second.shared.iteration_ns, ' per iteration')}."
+        )
+    return text
+
+
+def _explanation(first: Run, second: Run, changes: list[PartChange]) -> str:
+    """The part that does most for the change. One that moves the other way, however far, does not explain it."""
+    least, where = _UNCHANGED * first.time_ns, " in the loop" * bool(first.loop)
+    if abs(changes[0]["change_ns"]) < least:
+        return f"No cluster or call changes by {_UNCHANGED:.0%} of the time{where}."
+    sign = 1 if second.time_ns >= first.time_ns else -1
+    largest = max(changes, key=lambda change: sign * change["change_ns"])
+    amount = f"{format_duration(abs(largest['change_ns']))} {'more' if sign > 0 else 'less'}"
     cause = f" ({largest['cause']})" if largest["cause"] else ""
-    return f"{text} The largest change is in {largest['name']}: {amount} per thread{cause}."
+    return f"The largest {'rise' if sign > 0 else 'fall'}{where} is in {largest['name']}: {amount} per thread{cause}."
 
 
 def _factors(first: Run, second: Run) -> list[FactorChange]:
@@ -69,8 +97,7 @@ def _factors(first: Run, second: Run) -> list[FactorChange]:
     ]
 
 
-def _loop(runs: list[Run], track: Track) -> LoopChange:
-    loops = [region_of(run, ids) for run, ids in zip(runs, track, strict=True)]
+def _loop(loops: list[Region | None]) -> LoopChange:
     times = [loop["efficiency"]["runtime_ns"] if loop else None for loop in loops]
     return {
         "regions": [loop["id"] if loop else None for loop in loops],
@@ -91,7 +118,7 @@ def _change(runs: list[Run], part: TimedPart) -> PartChange:
         "instructions": [side.instructions for side in sides],
         "ipc": [side.ipc for side in sides],
         "load_balance": [side.load_balance for side in sides],
-        "cause": _cause(part, *sides),
+        "cause": _cause(part, *sides) if part.time_ns.all() else _absence(runs, part),
     }
 
 
@@ -114,8 +141,6 @@ def _cause(part: TimedPart, first: _Rates, second: _Rates) -> str | None:
     before, after = part.time_ns.tolist()
     if part.kind == "other":
         return None
-    if not (before and after):
-        return f"only in the {'first' if before else 'second'} run"
     if abs(growth := math.log(after / before)) < _NOTABLE:
         return None
     # Each candidate is a name, its ratio between the runs, and the power of that ratio in the part's time.
@@ -131,4 +156,19 @@ def _cause(part: TimedPart, first: _Rates, second: _Rates) -> str | None:
     if not candidates:
         return None
     name, value, _ = max(candidates, key=lambda candidate: candidate[2] * math.log(candidate[1]) * growth)
-    return f"{name} {value - 1:+.0%}"
+    return f"{name} {value - 1:+z.0%}"
+
+
+def _absence(runs: list[Run], part: TimedPart) -> str | None:
+    """Why one run has no time in a part. If it makes the calls around a cluster, it may run the same code, with bursts
+    that were only clustered in another way."""
+    if part.kind == "other":
+        return None
+    has, lacks = (0, 1) if part.time_ns[0] else (1, 0)
+    if part.clusters and not part.clusters[lacks]:
+        activity, cluster = runs[lacks].activity, clusters_of(runs[has], part.clusters[has])[0]
+        made = {(site.name, site.location) for site in activity.sites.values()} if activity else None
+        ends = [end for place in cluster["locations"][:1] for end in (place["from"], place["to"]) if end]
+        if made is None or all((end["call"], end["location"]) in made for end in ends):
+            return f"no such cluster in the {_SIDES[lacks]} run"
+    return f"only in the {_SIDES[has]} run"

@@ -1,25 +1,29 @@
-"""Runs grouped by behaviour, after Shin et al.: features chosen by PCA, k-means, and k by the silhouette.
+"""Runs grouped by behaviour: two runs share a group only if they are alike in every feature that both have.
 
-We depart from them in one way. Features are not standardised, since that makes the noise of a feature that hardly
-varies as loud as a real difference. Rates enter as logarithms and shares of the time as they are, so that a distance of
-0.1 is a change of about 10% either way.
+The features, and their selection by PCA, follow Shin et al. Their grouping, k-means with k chosen by the silhouette,
+we do not: it measures distances against those of the other runs, so one outlier makes all the rest look alike. We cut
+a complete-linkage tree at a fixed distance instead, which no further run can change. For the same reason features are
+not standardised, but scaled so that 1 is a difference that an analyst would care about.
 """
 
 import numpy as np
-lazy from scipy.spatial.distance import pdist
-lazy from sklearn.cluster import KMeans
+lazy from scipy.cluster.hierarchy import fcluster, linkage
+lazy from scipy.spatial.distance import squareform
 lazy from sklearn.metrics import silhouette_score
 
+from traceprism.model.clocks import is_clock
 from traceprism.model.operations import IO_KINDS, MPI_KINDS, CallKind
 from traceprism.model.results.clustering import counter_total
 from traceprism.model.results.efficiency import all_factors
-from traceprism.model.results.studies import Group, Grouping
+from traceprism.model.results.studies import Group, Grouping, Trait
 from traceprism.studies.runs import Run, ratio
 
-_VARIANCE_KEPT, _REDUNDANT = 0.9, 0.95
-_MIN_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's bound for a reasonable structure
-_MIN_DISTANCE = 0.1  # between the means of two groups
-_MAX_GROUPS, _TRAITS = 12, 3
+# The most that two runs of a group differ by: in a share of the time, and as a ratio of IPC or of a counter's rate.
+# Rates such as cache misses change severalfold with the size of a run alone.
+_ALIKE_SHARE, _ALIKE_IPC, _ALIKE_RATE = 0.1, 1.3, 3
+_TRAIT = 0.5  # of those differences
+_VARIANCE_KEPT, _REDUNDANT = 0.9, 0.95  # a share of the variance; a correlation
+_MAX_SCORED, _TRAITS = 12, 3
 _RARE = 0.1  # events per thousand instructions, below which a change of rate matters little
 _ABSURD_RATE, _ABSURD_READINGS = 1e6, 0.001  # beyond either, a counter was misread
 _FACTORS = "ipc", "load_balance", "communication_efficiency", "serialization_efficiency", "transfer_efficiency"
@@ -33,24 +37,23 @@ _CALL_SHARES = {
 
 def group_runs(runs: list[Run]) -> Grouping:
     rows = [_features(run) for run in runs]
-    names = [name for name in rows[0] if all(row.get(name) is not None for row in rows)]
-    values = np.array([[row[name] for name in names] for row in rows], float)
+    known = dict.fromkeys(name for row in rows for name in row)
+    names = [name for name in known if sum(row.get(name) is not None for row in rows) > 1]
+    values = np.array([[row.get(name) for name in names] for row in rows], float)  # NaN where a run lacks one
     table = np.column_stack([_scaled(name, column) for name, column in zip(names, values.T, strict=True)])
-    table -= table.mean(axis=0)
-    selected, points, explained = select_by_pca(table)
-    labels, scores = best_partition(table[:, selected])
-    members = sorted(
-        (np.flatnonzero(labels == label) for label in np.unique(labels)), key=lambda rows: (-len(rows), rows[0])
-    )
+    selected, points, explained = select_by_pca(np.nan_to_num(table - np.nanmean(table, axis=0)))
+    labels, score, scores = partition(table)
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    members.sort(key=lambda group: (-len(group), group[0]))
     return {
         "features": names,
         "selected": [names[at] for at in selected],
-        "silhouette": scores.get(len(members)),
-        "silhouettes": [{"groups": count, "silhouette": score} for count, score in scores.items()],
+        "silhouette": score,
+        "silhouettes": [{"groups": count, "silhouette": value} for count, value in scores.items()],
         "explained_variance": explained.tolist(),
         "points": points.tolist(),
-        "values": dict(zip(names, values.T.tolist(), strict=True)),
-        "groups": [_describe(id_, rows, table, values, names) for id_, rows in enumerate(members, 1)],
+        "values": {name: [row.get(name) for row in rows] for name in names},
+        "groups": [_describe(id_, group, table, values, names) for id_, group in enumerate(members, 1)],
     }
 
 
@@ -76,31 +79,53 @@ def select_by_pca(table: np.ndarray) -> tuple[list[int], np.ndarray, np.ndarray]
     return selected, left[:, :2] * singular[:2] * signs, shares[:2]
 
 
-def best_partition(points: np.ndarray) -> tuple[np.ndarray, dict[int, float]]:
-    """Each row's group, and the mean silhouette of each number of groups that are far enough apart to matter."""
-    order = np.lexsort(points.T) if points.shape[1] else np.arange(len(points))  # the order given must not matter
-    distinct = len(np.unique(points.round(6), axis=0)) if points.shape[1] else 1
-    best, scores = np.zeros(len(points), int), dict[int, float]()
-    for count in range(2, min(distinct, len(points) - 1, _MAX_GROUPS) + 1):
-        means = KMeans(count, n_init=10, random_state=0).fit(points[order])
-        if pdist(means.cluster_centers_).min() < _MIN_DISTANCE:
-            continue
-        labels = means.predict(points)
-        score = float(silhouette_score(points, labels))
-        if score > max([_MIN_SILHOUETTE, *scores.values()]):
-            best = labels
-        scores[count] = score
-    return best, scores
+def partition(table: np.ndarray) -> tuple[np.ndarray, float | None, dict[int, float]]:
+    """Groups of rows that differ by at most 1 in every column, leaving out NaN.
+
+    Returns each row's group, their mean silhouette, and that of each other number of groups in the same tree.
+    """
+    order = np.lexsort(table.T)  # so that the order given cannot break a tie
+    distances = _distances(table[order])
+    tree = linkage(squareform(distances), "complete")
+
+    def score(labels: np.ndarray) -> float | None:
+        is_defined = 1 < labels.max() < len(labels)
+        return float(silhouette_score(distances, labels, metric="precomputed")) if is_defined else None
+
+    cuts = [fcluster(tree, count, "maxclust") for count in range(2, min(len(table) - 1, _MAX_SCORED) + 1)]
+    scores = {int(labels.max()): value for labels in cuts if (value := score(labels)) is not None}
+    labels = fcluster(tree, 1, "distance")
+    return labels[np.argsort(order)], score(labels), scores
+
+
+def _distances(table: np.ndarray) -> np.ndarray:
+    """Between each two rows, the greatest difference in a column that both have.
+
+    Each column that only one of them has halves the room left below 1. Such rows can still share a group, but only
+    after those that are known to be alike have formed theirs.
+    """
+    distances, one_sided = np.zeros((2, len(table), len(table)))
+    for column in table.T:
+        np.fmax(distances, np.abs(column[:, None] - column), out=distances)
+        one_sided += np.isnan(column)[:, None] != np.isnan(column)
+    return np.maximum(distances, 1 - 0.5**one_sided)
 
 
 def _features(run: Run) -> dict[str, float | None]:
-    """Of the whole run. Counters are per thousand instructions, in the clusters that have read both."""
+    """Of the whole run, but for the efficiency of its main loop, which a long start-up would hide.
+
+    Counters are per thousand instructions, in the clusters that have read both.
+    """
     efficiency, clustering = run.summary["efficiency"], run.summary["clustering"]
     features = {name: all_factors(efficiency)[name] for name in _FACTORS}
+    features["parallel_efficiency"] = efficiency["parallel_efficiency"]
+    features["loop_parallel_efficiency"] = run.main_loop["efficiency"]["parallel_efficiency"] if run.main_loop else None
     for name, kinds in _CALL_SHARES.items():
         time = sum(row["total_ns"] for row in run.summary["profile"] if CallKind[row["kind"].upper()] in kinds)
         features[name] = time / (run.threads * efficiency["runtime_ns"])
-    for name in sorted(set(run.summary["trace"]["counters"]) - {"instructions", "cycles"}):
+    for name in sorted(
+        name for name in run.summary["trace"]["counters"] if name != "instructions" and not is_clock(name)
+    ):
         totals = [
             (counter_total(cluster, name), counter_total(cluster, "instructions")) for cluster in clustering["clusters"]
         ]
@@ -113,23 +138,24 @@ def _features(run: Run) -> dict[str, float | None]:
 
 
 def _scaled(name: str, values: np.ndarray) -> np.ndarray:
-    return np.log(values + _RARE) if name == "ipc" or name.endswith("_instructions") else values
+    """A feature in units of the most that alike runs differ by."""
+    if name == "ipc":
+        return np.log(values) / np.log(_ALIKE_IPC)
+    return np.log(values + _RARE) / np.log(_ALIKE_RATE) if name.endswith("_instructions") else values / _ALIKE_SHARE
 
 
 def _describe(id_: int, members: np.ndarray, table: np.ndarray, values: np.ndarray, names: list[str]) -> Group:
-    points, others = table[members], np.setdiff1d(np.arange(len(table)), members)
-    gaps = np.abs(points.mean(axis=0) - table[others].mean(axis=0)) if len(others) else np.zeros(len(names))
+    """A group's traits are the features in which it lies furthest from the median of the other runs."""
+    traits: list[tuple[float, Trait]] = []
+    for name, scaled, column in zip(names, table.T, values.T, strict=True):
+        inside = np.isin(np.arange(len(table)), members)
+        inside, others = inside & ~np.isnan(column), ~inside & ~np.isnan(column)
+        if inside.any() and others.any() and (gap := abs(scaled[inside].mean() - np.median(scaled[others]))) >= _TRAIT:
+            mean, usual = float(column[inside].mean()), float(np.median(column[others]))
+            traits.append((round(gap, 9), {"feature": name, "mean": mean, "others": usual}))
     return {
         "id": id_,
         "runs": members.tolist(),
-        "typical": int(members[np.linalg.norm(points - points.mean(axis=0), axis=1).round(12).argmin()]),
-        "traits": [
-            {
-                "feature": names[at],
-                "mean": float(values[members, at].mean()),
-                "others": float(values[others, at].mean()),
-            }
-            for at in np.argsort(-gaps, kind="stable")[:_TRAITS]
-            if gaps[at] >= _MIN_DISTANCE / 2
-        ],
+        "typical": int(members[_distances(table[members]).sum(axis=1).round(9).argmin()]),
+        "traits": [trait for _, trait in sorted(traits, key=lambda ranked: -ranked[0])[:_TRAITS]],
     }

@@ -1,4 +1,6 @@
-"""The factors in words. The command line reads this, so it imports nothing costly."""
+"""The factors and the limits in words. The command line reads this, so it imports nothing costly."""
+
+from traceprism.model.results.studies import Scaling
 
 FACTORS = {  # by field: its depth in the hierarchy, and its name
     "global_efficiency": (0, "global efficiency"),
@@ -20,7 +22,24 @@ FACTORS = {  # by field: its depth in the hierarchy, and its name
     "ipc_scalability": (2, "IPC scalability"),
     "frequency_scalability": (2, "frequency scalability"),
 }
+OUTSIDE_LOOPS = "outside_loops"  # in place of a factor, as a limit
 
 
 def factor_name(field: str) -> str:
+    if field == OUTSIDE_LOOPS:
+        return "time outside the loops"
     return FACTORS[field][1] if field in FACTORS else field
+
+
+def verdicts(study: Scaling) -> list[str]:
+    """What limits the runs as they are compared, and then how they do in the other scope."""
+    limit, loop_limit = study["limit"], study["loop_limit"]
+    largest = study["runs"][limit["run"]] if limit else [run for run in study["runs"] if run["fitted"]][-1]
+    sentences = [limit["text"] if limit else "No factor has fallen by more than 2%."]
+    if study["scope"] == "run" and (speedup := largest["loop_speedup"]):
+        sentences.append(loop_limit["text"] if loop_limit else f"The main loop's speedup is {speedup:.2f}.")
+    same_length = len({run["iterations"] for run in study["runs"]}) == 1
+    if study["scope"] == "loop" and (speedup := largest["whole_speedup"]):
+        caveat = "" if same_length else ", but the runs differ in their iterations"
+        sentences.append(f"The whole run's speedup is {speedup:.2f}{caveat}.")
+    return sentences

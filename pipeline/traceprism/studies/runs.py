@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from traceprism.model.results.efficiency import Efficiency
-from traceprism.model.results.structure import Region, main_loop
+from traceprism.model.results.structure import Region, sure_main_loop
 from traceprism.model.results.studies import StudiedRun
 from traceprism.model.results.summary import Summary
 from traceprism.spans.activity import Activity
+
+_FULLY_COUNTED = 0.98  # of the useful time: with readings for this much, the counters' totals stand for all of it
 
 
 def ratio(a: float | None, b: float | None) -> float | None:
@@ -18,8 +20,21 @@ def ratio(a: float | None, b: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
+class SharedLoop:
+    """One run's part in the main loop of a study."""
+
+    region: Region
+    iterations: float  # as `shared_loop.py` counts them, alike in all runs; the region's own count may be off
+    loops_ns: float  # the time in this loop, and in any other that all runs have
+
+    @property
+    def iteration_ns(self) -> float:
+        return self.region["efficiency"]["runtime_ns"] / self.iterations
+
+
+@dataclass(frozen=True)
 class Run:
-    """Times and counts are per iteration if `loop` is set, and otherwise of the whole run."""
+    """Times and counts are per iteration if `per_iteration` is set, and otherwise of the whole run."""
 
     label: str
     source: str
@@ -28,7 +43,13 @@ class Run:
     activity: Activity | None = None  # these three are None where the folder holds only its summary
     clusters: Path | None = None
     iterations: Path | None = None
-    loop: Region | None = None  # the region that stands for the run, if not all of it does
+    shared: SharedLoop | None = None  # its part in the main loop that all runs of the study have
+    per_iteration: bool = False  # that loop's mean iteration stands for the run
+
+    @property
+    def loop(self) -> Region | None:
+        """The region that stands for the run, if not all of it does."""
+        return self.shared.region if self.shared and self.per_iteration else None
 
     @property
     def ranks(self) -> int:
@@ -49,12 +70,29 @@ class Run:
         return (self.loop or self.summary)["efficiency"]
 
     @property
-    def repeats(self) -> int:
-        return self.loop["iterations"] if self.loop else 1
+    def repeats(self) -> float:
+        return self.shared.iterations if self.shared and self.per_iteration else 1
+
+    @property
+    def whole_ns(self) -> int:
+        return self.summary["efficiency"]["runtime_ns"]
+
+    @property
+    def counted_share(self) -> float:
+        """The share of the whole run's useful time in bursts that have a reading of both instructions and cycles."""
+        clustering = self.summary["clustering"]
+        if (unread := clustering["unread_time_share"]) is None:  # an old summary says only what was not clustered
+            return clustering["clustered_time_share"] or 0
+        return 1 - max(unread.get("instructions", 0), unread.get("cycles", 0))
 
     def total(self, name: Literal["useful_instructions", "useful_cycles"]) -> float | None:
-        """A counter's total, per iteration if the run stands for a loop."""
-        return ratio(self.efficiency[name] or None, self.repeats)
+        """A counter's total over all of the useful time, per iteration if the run stands for a loop.
+
+        Bursts without a reading count at the rate of the others. How many of them lie in a loop is not known, so a loop
+        has a total only if they are few.
+        """
+        counted = 1 if self.counted_share >= _FULLY_COUNTED else 0 if self.loop else self.counted_share
+        return ratio(self.efficiency[name] or None, self.repeats * counted)
 
     @property
     def time_ns(self) -> float:
@@ -70,7 +108,7 @@ class Run:
 
     @property
     def main_loop(self) -> Region | None:
-        return self.loop or main_loop(self.summary["regions"])
+        return self.shared.region if self.shared else sure_main_loop(self.summary["regions"])
 
     def describe(self) -> StudiedRun:
         loop = self.main_loop
@@ -84,6 +122,8 @@ class Run:
             "region": loop["id"] if loop else None,
             "iterations": loop["iterations"] if loop else None,
             "time_ns": round(self.time_ns),
+            "whole_ns": self.whole_ns,
+            "iteration_ns": round(self.shared.iteration_ns) if self.shared else None,
             "frequency_ghz": self.frequency_ghz,
             **self.efficiency,
         }

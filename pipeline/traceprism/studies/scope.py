@@ -1,81 +1,99 @@
 """What to compare: whole runs or iterations of their main loop, and for a fixed problem or a growing one."""
 
+import math
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from traceprism.model.results.structure import Region
+from traceprism.model.results.structure import is_doubtful, main_loop
 from traceprism.model.results.studies import Overview, ScalingKind
-from traceprism.studies.matching import Track, match_loops
 from traceprism.studies.parts import lacks_detail
 from traceprism.studies.runs import Run, work_of
+from traceprism.studies.shared_loop import with_shared_loop
 from traceprism.studies.within import calls_per_iteration
 from traceprism.support.errors import InputError
 
 SCOPES, KINDS = ("auto", "run", "loop"), ("auto", "strong", "weak")
 _WEAK_FROM, _CLEARLY_STRONG, _CLEARLY_WEAK = 0.8, 0.3, 0.25  # exponents of work against threads
-_SAME = 0.05  # a logarithm of work
-_MAIN_SHARE = 0.5  # of the time of a run's longest loop
+_NEGLIGIBLE = 0.02  # of the iterations: counts this close give the same speedup, whichever is right
+_SAME = 0.05  # a logarithm of work or of time: a smaller difference is within the noise between runs
 
 
 def choose_scope(runs: list[Run], scope: str, kind: str = "auto") -> tuple[list[Run], list[str]]:
-    """The runs, each with its `loop` set if iterations are to be compared, and notes on the choice."""
-    mains = [run.main_loop for run in runs]
-    partial, counts = any(run.salvaged for run in runs), {loop["iterations"] for loop in mains if loop}
-    if scope == "run" or (scope == "auto" and not partial and len(counts) < 2):
-        return runs, []
-    loops = _main_loops(runs)
-    if lacking := [run for run, loop in zip(runs, loops, strict=True) if not loop]:
+    """The runs, with their shared main loop and whether its iterations are compared; and notes on the choice."""
+    runs, equally_long = with_shared_loop(runs)
+    looped = per_iteration(runs)
+    if not runs[0].shared:
+        culprit, problem = _why_no_loop(runs)
         if scope == "loop":
-            what = "no loop that matches the others' main loop" if lacking[0].main_loop else "no loop"
-            raise InputError(f"{lacking[0].source}: has {what}; compare whole runs with --scope run")
-        return runs, [f"Whole runs are compared: {lacking[0].label} has no loop that matches the others' main loop."]
-    looped = [replace(run, loop=loop) for run, loop in zip(runs, loops, strict=True)]
-    if scope == "loop":
-        return looped, []
-    if partial:
+            raise InputError(f"{culprit.source}: {problem}; compare whole runs with --scope run")
+        has_loops = any(run.summary["regions"] for run in runs)
+        return runs, [f"Only whole runs are compared: {culprit.label} {problem}."] * has_loops
+    if scope == "auto" and any(run.salvaged for run in runs):
         return looped, ["Iterations of the main loop are compared, because a run is partial."]
-    low, high = min(run.repeats for run in looped), max(run.repeats for run in looped)
-    if low == high:
-        return runs, []
+    low, high = (round(extreme(run.repeats for run in looped)) for extreme in (min, max))
+    if equally_long or high <= (1 + _NEGLIGIBLE) * low:
+        return looped if scope == "loop" else runs, []
     differ = f"The main loop has {low:,} to {high:,} iterations"
-    gain = _misfit(runs, kind) - _misfit(looped, kind)
-    if gain > _SAME or (gain > -_SAME and high > (1 + _SAME) * low and _same_body(looped)):
+    if doubt := _doubt_counts(runs, kind):
+        if scope == "loop":
+            return looped, [f"{differ}, but {doubt}, so these iterations may not be alike."]
+        # Nor is the time per iteration given beside the run time.
+        return [replace(run, shared=None) for run in runs], [f"{differ}, but {doubt}, so only whole runs are compared."]
+    if scope == "auto":
         return looped, [f"{differ}, so time per iteration is compared; --scope run compares whole runs."]
-    return runs, [f"{differ}, but the work does not follow them, so whole runs are compared; see --scope loop."]
+    return (looped, []) if scope == "loop" else (runs, [f"{differ}, so the whole runs do not do the same work."])
+
+
+def _doubt_counts(runs: list[Run], kind: str) -> str | None:
+    """Why the differing counts of the runs' shared loop may not be of the same iterations."""
+    looped = per_iteration(runs)
+    counts = [run.repeats for run in looped]
+    if any(run.salvaged for run in runs):  # whose count differs for a known reason
+        return None
+    if max(counts) - min(counts) <= 1:
+        return "that may be a miscount"
+    gain = _misfit(runs, kind) - _misfit(looped, kind)
+    follows = gain > _SAME or (gain > -_SAME and max(counts) > (1 + _SAME) * min(counts) and _same_body(looped))
+    return None if follows else "the work does not follow them"
+
+
+def per_iteration(runs: list[Run]) -> list[Run]:
+    """The runs as the mean iteration of their shared loop."""
+    return [replace(run, per_iteration=True) for run in runs]
+
+
+def buries_the_loop(first: Run, second: Run) -> bool:
+    """True if the main loop has changed, but the time outside the loops by more, so that whole runs would hide it."""
+    if not (first.shared and second.shared):
+        return False
+    in_loops = second.shared.loops_ns - first.shared.loops_ns
+    has_changed = abs(math.log(second.shared.iteration_ns / first.shared.iteration_ns)) > _SAME
+    return has_changed and abs(second.whole_ns - first.whole_ns - in_loops) > abs(in_loops)
 
 
 def overview(runs: list[Run], notes: list[str]) -> Overview:
     """The fields that both kinds of study have."""
     partial = [f"{run.label} is partial: {run.salvaged}" for run in runs if run.salvaged]
     bare = [f"{run.label} has no tables, so its loop's time is not split up." for run in runs if lacks_detail(run)]
+    crowded = [run.label for run in runs if any(found["kind"] == "descheduled" for found in run.summary["findings"])]
+    if crowded:
+        notes = [
+            *notes,
+            f"Threads had to wait for a core in {', '.join(crowded)}, so those times are not the program's own.",
+        ]
     return {"scope": "loop" if runs[0].loop else "run", "partial": bool(partial), "notes": partial + notes + bare}
 
 
-def region_of(run: Run, ids: list[int]) -> Region | None:
-    return next((region for region in run.summary["regions"] if region["id"] in ids), None)
-
-
-def _main_loops(runs: list[Run]) -> list[Region | None]:
-    """Per run, its part in the matched loop that is a main loop most often, and takes most time."""
-
-    def members(track: Track) -> list[Region | None]:
-        regions = [region_of(run, ids) for run, ids in zip(runs, track, strict=True)]
-        return [loop if loop and _is_main(run, loop) else None for run, loop in zip(runs, regions, strict=True)]
-
-    def weight(regions: list[Region | None]) -> tuple[int, float]:
-        shares = [
-            loop["efficiency"]["runtime_ns"] / run.time_ns for run, loop in zip(runs, regions, strict=True) if loop
-        ]
-        return len(shares), sum(shares)
-
-    return max(map(members, match_loops(runs)), key=weight, default=[None for _ in runs])
-
-
-def _is_main(run: Run, region: Region) -> bool:
-    longest, usage = (run.main_loop or region)["efficiency"], region["efficiency"]
-    return usage["useful_total_ns"] > 0 and usage["runtime_ns"] >= _MAIN_SHARE * longest["runtime_ns"]
+def _why_no_loop(runs: list[Run]) -> tuple[Run, str]:
+    """A run that keeps the study from having a main loop, and what is wrong with it."""
+    for run in runs:
+        if not (longest := main_loop(run.summary["regions"])):
+            return run, "has no loop"
+        if not run.main_loop and is_doubtful(longest):
+            return run, f"has a doubtful main loop (confidence {longest['confidence']:.2f})"
+    return runs[-1], "has no loop that matches the main loop of all the other runs"
 
 
 def _misfit(runs: list[Run], kind: str) -> float:

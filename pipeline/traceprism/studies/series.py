@@ -1,19 +1,20 @@
 """The content of scaling.json."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
 from traceprism.model.results.studies import Axis, Fit, Limit, Loss, Prediction, Scalability, ScaledRun, Scaling
 from traceprism.studies.anomalies import Anomaly, find_anomalies, typical_of
-from traceprism.studies.names import factor_name
+from traceprism.studies.limit import find_limit
+from traceprism.studies.names import OUTSIDE_LOOPS, factor_name
 from traceprism.studies.parts import split_time
 from traceprism.studies.prediction import Predictor
 from traceprism.studies.runs import Run, work_of
-from traceprism.studies.scope import choose_kind, choose_scope, overview
-from traceprism.studies.speedup import finest_factors, scalability, worst_factor
+from traceprism.studies.scope import choose_kind, choose_scope, overview, per_iteration
+from traceprism.studies.speedup import factor_ratios, finest_factors, scalability, speedup_of, worst_factor
 from traceprism.support.errors import InputError
 
 
@@ -32,9 +33,9 @@ class Series:
         repeats = [at for at in self.fitted if self.size(at) == self.size(self.fitted[end])]
         return typical_of(sorted(repeats, key=lambda at: self.runs[at].time_ns))
 
-    def ratios(self, at: int, other: int) -> dict[str, float]:
-        factors = finest_factors([self.runs[at], self.runs[other]], self.runs[other], weak=self.weak)
-        return {name: value / others for name, (value, others) in factors.items()}
+    def limit(self, runs: list[Run]) -> Limit | None:
+        """What limits `runs`: those of the series, whole or per iteration."""
+        return find_limit(runs, self.typical(0), self.typical(-1), self.axis, weak=self.weak)
 
 
 def scale_runs(runs: list[Run], targets: Sequence[int], kind: str, scope: str) -> Scaling:
@@ -53,6 +54,9 @@ def scale_runs(runs: list[Run], targets: Sequence[int], kind: str, scope: str) -
     rows = [_row(series, at, reference, at in whole, anomalies.get(at)) for at in range(len(runs))]
     losses = _losses(series, reference, largest, whole)
     predictions, fit = _forecast(series, reference, targets)
+    if (limit := series.limit(runs)) and limit["factor"] == OUTSIDE_LOOPS:
+        for prediction in predictions:  # time that does not scale only weighs more in a larger run
+            prediction["limit"] = OUTSIDE_LOOPS if prediction["size"] >= series.size(largest) else prediction["limit"]
     return {
         "kind": found_kind,
         "kind_evidence": evidence,
@@ -60,7 +64,8 @@ def scale_runs(runs: list[Run], targets: Sequence[int], kind: str, scope: str) -
         "reference": reference,
         **overview(runs, notes + doubts),
         "runs": rows,
-        "limit": _limit(series, rows, reference, largest),
+        "limit": limit,
+        "loop_limit": series.limit(per_iteration(runs)) if runs[0].shared else None,
         "losses": losses,
         "predictions": predictions,
         "fit": fit,
@@ -91,28 +96,29 @@ def _other_layout(run: Run, peer: Run) -> bool:
 def _row(series: Series, at: int, reference: int, whole: bool, anomaly: Anomaly | None) -> ScaledRun:
     run, text = series.runs[at], None
     relative = scalability(run, series.runs[reference], weak=series.weak)
+    pair = [run, series.runs[reference]]
+    as_wholes = [replace(member, per_iteration=False) for member in pair]
+    whole_speedup = None if any(member.salvaged for member in pair) else speedup_of(*as_wholes, weak=series.weak)
+    loop_speedup = speedup_of(*per_iteration(pair), weak=series.weak) if run.shared else None
     if not whole:
         relative = cast(Scalability, dict.fromkeys(relative) | {"ideal_speedup": relative["ideal_speedup"]})
     elif anomaly:
         peers = "its repeats" if series.size(anomaly.peer) == series.size(at) else "the sizes on either side"
         amount = f"{abs(anomaly.excess):.0%} {'more' if anomaly.excess > 0 else 'less'} {anomaly.what}"
-        worst = worst_factor(series.ratios(*((at, anomaly.peer) if anomaly.excess > 0 else (anomaly.peer, at))))
+        peer = series.runs[anomaly.peer]
+        slower, faster = (run, peer) if anomaly.excess > 0 else (peer, run)
+        worst = worst_factor(factor_ratios(slower, faster, weak=series.weak))
         cause = f", mostly through {factor_name(worst[0])}" if worst and anomaly.what == "time" else ""
         text = f"{amount} than {peers} suggest{cause}."
-    return {**run.describe(), "size": series.size(at), **relative, "anomaly": text, "fitted": at in series.fitted}
-
-
-def _limit(series: Series, rows: list[ScaledRun], reference: int, largest: int) -> Limit | None:
-    ratios, row = series.ratios(largest, reference), rows[largest]
-    if not (worst := worst_factor(ratios)):
-        return None
-    factor, share = worst
-    text = (
-        f"At {row['size']:,} {series.axis} the speedup is {row['speedup']:.2f} of an ideal {row['ideal_speedup']:g}. "
-        f"The limit is {factor_name(factor)}: {ratios[factor]:.0%} of its value at {series.size(reference):,}, "
-        f"and {share:.0%} of the loss."
-    )
-    return {"run": largest, "factor": factor, "ratio": ratios[factor], "share": share, "text": text}
+    return {
+        **run.describe(),
+        "size": series.size(at),
+        **relative,
+        "whole_speedup": whole_speedup,
+        "loop_speedup": loop_speedup,
+        "anomaly": text,
+        "fitted": at in series.fitted,
+    }
 
 
 def _forecast(series: Series, reference: int, targets: Sequence[int]) -> tuple[list[Prediction], Fit]:

@@ -24,13 +24,17 @@ _SPLITS = (  # a factor and those whose product it is, in the order in which the
 )
 
 
+def speedup_of(run: Run, reference: Run, *, weak: bool = False) -> float:
+    return (run.threads / reference.threads if weak else 1) * reference.time_ns / run.time_ns
+
+
 def scalability(run: Run, reference: Run, *, weak: bool = False) -> Scalability:
     """The fields that a run has only beside a reference."""
     growth = run.threads / reference.threads if weak else 1
     computation = growth * reference.useful_ns / run.useful_ns
     instructions = ratio(reference.total("useful_instructions"), run.total("useful_instructions"))
     return {
-        "speedup": growth * reference.time_ns / run.time_ns,
+        "speedup": speedup_of(run, reference, weak=weak),
         "ideal_speedup": run.threads / reference.threads,
         "global_efficiency": (run.efficiency["parallel_efficiency"] or 0) * computation,
         "computation_scalability": computation,
@@ -56,6 +60,12 @@ def finest_factors(runs: list[Run], reference: Run, *, weak: bool = False) -> di
             at = names.index(whole)
             names[at : at + 1] = parts
     return {name: [row[name] for row in rows] for name in names}
+
+
+def factor_ratios(run: Run, reference: Run, *, weak: bool = False) -> dict[str, float]:
+    """Each of the finest factors of `run` over that of `reference`."""
+    factors = finest_factors([run, reference], reference, weak=weak)
+    return {name: value / reference_value for name, (value, reference_value) in factors.items()}
 
 
 def _as_hybrid(run: Run) -> Factors:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from dask.delayed import Delayed
 
 from traceprism.clustering.labels import NOISE, label_table
 from traceprism.model.contexts import Site
@@ -12,9 +13,10 @@ from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree
 from traceprism.spans.activity import Activity
 from traceprism.store.tables import Table
-from traceprism.structure.iterations import read_iterations
+from traceprism.structure.iterations import read_edges
 from traceprism.studies.runs import Run
 from traceprism.support.arrays import factorize
+from traceprism.support.stretches import overlap, union
 
 _TASK_ROWS = 1 << 20
 _SAMPLED_ITERATIONS = 3
@@ -26,47 +28,43 @@ def calls_per_iteration(run: Run, region: Region) -> list[tuple[Site, float]]:
     """What the first thread calls in a few iterations in the middle of a loop; nothing without the tables."""
     if not (run.activity and run.iterations):
         return []
-    starts, ends = _iterations(run, region)
-    middle = slice(first := max(len(starts) - _SAMPLED_ITERATIONS, 0) // 2, first + _SAMPLED_ITERATIONS)
-    starts, ends, thread = starts[middle], ends[middle], int(run.activity.active_threads[0])
-    window = Window(int(starts[0]), int(ends[-1]), thread, thread + 1)
-    _, calls = _totals(run.activity.calls, by="site", stretches=(starts, ends), window=window)
-    return [(run.activity.sites[site], count / len(starts)) for site, count in sorted(calls.items()) if count]
+    edges = read_edges(run.iterations, region["id"])
+    edges = edges[max(len(edges) - _SAMPLED_ITERATIONS, 0) // 2 :][:_SAMPLED_ITERATIONS]
+    thread = int(run.activity.active_threads[0])
+    window = Window(int(edges[0, 0]), int(edges[-1, 1]), thread, thread + 1)
+    _, calls = _totals(run.activity.calls, by="site", stretches=edges, window=window)
+    return [(run.activity.sites[site], count / len(edges)) for site, count in sorted(calls.items()) if count]
+
+
+def calls_in_loop(run: Run, region: Region) -> Counter[int]:
+    """The calls of each call site, over all iterations and threads."""
+    assert run.activity
+    return compute("calls in the loop", _in_loop(run, region, run.activity.calls, "site"))[1]
 
 
 def loop_totals(run: Run, activity: Activity, region: Region) -> tuple[Totals, Counter[int]]:
     """Over all iterations and threads: the time and calls of each call site, and the time of each cluster."""
     assert run.clusters
-    starts, ends = _iterations(run, region)
-    joined = starts[1:] == ends[:-1]
-    stretches = starts[np.r_[True, ~joined]], ends[np.r_[~joined, True]]
-    window, graph = Window(int(starts[0]), int(ends[-1])), []
-    for table, by in ((activity.calls, "site"), (label_table(run.clusters), "label")):
-        blocks = table.within(window).split(max(_TASK_ROWS, table.rows // MAX_TASKS))
-        graph.append(reduce_tree(_add, map_tasks(_totals, blocks, by=by, stretches=stretches, window=window)))
+    graph = _in_loop(run, region, activity.calls, "site"), _in_loop(run, region, label_table(run.clusters), "label")
     calls, (labels, _) = compute("time in the loop", graph)
     return calls, Counter({label - NOISE: time for label, time in labels.items() if label > NOISE})
 
 
-def _iterations(run: Run, region: Region) -> tuple[np.ndarray, np.ndarray]:
+def _in_loop(run: Run, region: Region, table: Table, by: str) -> Delayed:
+    """The graph of a table's `Totals` within a loop, by one of its columns."""
     assert run.iterations
-    rows = read_iterations(run.iterations, ["begin_ns", "end_ns"], region=region["id"])
-    return rows["begin_ns"], rows["end_ns"]
+    stretches = union(read_edges(run.iterations, region["id"]))
+    window = Window(int(stretches[0, 0]), int(stretches[-1, 1]))
+    blocks = table.within(window).split(max(_TASK_ROWS, table.rows // MAX_TASKS))
+    return reduce_tree(_add, map_tasks(_totals, blocks, by=by, stretches=stretches, window=window))
 
 
-def _totals(table: Table, *, by: str, stretches: tuple[np.ndarray, np.ndarray], window: Window) -> Totals:
-    starts, ends = stretches
-    earlier = np.r_[0, np.cumsum(ends - starts)]
-
-    def covered(times: np.ndarray) -> np.ndarray:
-        at = np.maximum(starts.searchsorted(times, "right") - 1, 0)
-        return earlier[at] + np.clip(times - starts[at], 0, ends[at] - starts[at])
-
+def _totals(table: Table, *, by: str, stretches: np.ndarray, window: Window) -> Totals:
     totals: Totals = Counter(), Counter()
     for rows in table.scan([by, "begin_ns", "end_ns"], window):
         codes, first = factorize(rows[by].astype(np.int64))
-        before = covered(rows["begin_ns"])
-        amounts = covered(rows["end_ns"]) - before, covered(rows["begin_ns"] + 1) - before
+        begin = rows["begin_ns"]
+        amounts = overlap(stretches, begin, rows["end_ns"]), overlap(stretches, begin, begin + 1)
         for total, amount in zip(totals, amounts, strict=True):
             sums = np.zeros(len(first), np.int64)
             np.add.at(sums, codes, amount)

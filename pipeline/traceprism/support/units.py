@@ -36,9 +36,9 @@ def parse_size(text: str | int) -> int:
 def _format(value: float, units: tuple[str, ...]) -> str:
     for unit in units[:-1]:
         if abs(value) < 999.5:
-            return f"{value:.3g} {unit}"
+            return f"{value:z.3g} {unit}"
         value /= 1000
-    return f"{value:.3g} {units[-1]}" if abs(value) < 999.5 else f"{value:,.0f} {units[-1]}"
+    return f"{value:z.3g} {units[-1]}" if abs(value) < 999.5 else f"{value:,.0f} {units[-1]}"
 
 
 def format_duration(ns: float) -> str:

@@ -38,6 +38,7 @@ class ClusterTrend(TypedDict):
 
     direction: Annotated[Literal["steady", "rising", "falling"], "`steady` unless the change is beyond chance"]
     change: Annotated[float, "The fitted change from the loop's start to its end, as a share of the mean"]
+    growth: Annotated[float | None, "The last third of the loop over the first, minus 1; null if the first has none"]
     change_error: Annotated[float, "Its standard error"]
     share_in_loop: Annotated[float, "The share of the cluster's time that lies in the loop"]
     time_per_iteration_ns: Annotated[list[int], "In each of up to 32 groups of iterations"]
@@ -72,16 +73,23 @@ class ShapeAxis(TypedDict):
     drivers: Annotated[list[Driver], "Up to three, the strongest first"]
 
 
-class Cluster(TypedDict):
+class TimeShares(TypedDict):
+    """What some bursts take of the useful time."""
+
+    useful_time_share: Annotated[float, "Of the whole run's"]
+    focus_share: Annotated[float | None, "Of that within the focus; null in a summary of release 0.1.0"]
+
+
+class Cluster(TimeShares):
     """One kind of computation."""
 
-    id: Annotated[int, "From 1, by falling time"]
+    id: Annotated[int, "From 1, by falling time within the focus; with plain DBSCAN, within the whole run"]
     bursts: Annotated[int, "Their number"]
     time_ns: Annotated[int, "Their time, over all threads"]
     time_share: Annotated[float, "Of the clustered time. With `noise_time_share` these add up to 1"]
-    useful_time_share: Annotated[float, "Of all useful time"]
+    focus_time_ns: Annotated[int | None, "The part of `time_ns` within the focus"]
     mean_duration_ns: Annotated[float, "Of a burst"]
-    ipc: Annotated[float | None, "Instructions per cycle"]
+    ipc: Annotated[float | None, "Instructions per cycle, over the bursts that have a reading of both"]
     features: Annotated[dict[str, Spread], "By feature"]
     counters: Annotated[dict[str, CounterTotal], "By counter"]
     imbalance: ClusterImbalance
@@ -141,6 +149,15 @@ class BadReadings(TypedDict):
     absurd: Annotated[int, "With one that no processor could give"]
 
 
+class Unclustered(TypedDict):
+    """The useful time that is in no cluster, by [label](clustering.md#output)."""
+
+    noise: TimeShares
+    missing_data: TimeShares
+    duration_filtered: TimeShares
+    range_filtered: TimeShares
+
+
 class SpaceChoices(TypedDict):
     """How the features and the duration filter were chosen."""
 
@@ -161,7 +178,9 @@ class Clustering(SpaceChoices):
     parameters: ClusteringParameters
     aligned: Aligned
     bursts: BurstCounts
+    unclustered: Annotated[Unclustered | None, "Null in a summary of release 0.1.0"]
     readings: Annotated[dict[str, BadReadings], "By counter"]
+    unread_time_share: Annotated[dict[str, float] | None, "The useful time in those bursts; null if `unclustered` is"]
     negative_readings: Annotated[int, "Readings set aside as negative"]
     clusters: Annotated[list[Cluster], "The first 256, falling to 64 from 65,536 threads"]
 
@@ -169,3 +188,33 @@ class Clustering(SpaceChoices):
 def counter_total(cluster: Cluster, name: str) -> float | None:
     """A counter's total in a cluster; None if the trace lacks the counter, or it was never read there."""
     return cluster["counters"][name]["total"] if name in cluster["counters"] else None
+
+
+def growth(times: list[int]) -> float | None:
+    """The last third of a series over its first third, minus 1, so never below -1. None if the first third is zero."""
+    third = max(len(times) // 3, 1)
+    return sum(times[-third:]) / sum(times[:third]) - 1 if any(times[:third]) else None
+
+
+def share_in_clusters(clustering: Clustering) -> float:
+    """The share of all useful time that is in some cluster."""
+    return (clustering["clustered_time_share"] or 0) * (1 - (clustering["noise_time_share"] or 0))
+
+
+def unclustered_time(clustering: Clustering) -> list[tuple[str, int, TimeShares]]:
+    """Each reason for being in no cluster in words, with its bursts and their shares, by falling time."""
+    if not (shares := clustering["unclustered"]):
+        return []
+    bursts = clustering["bursts"]
+    reasons = [
+        ("noise", bursts["noise"], shares["noise"]),
+        ("no counter reading", bursts["missing_data"], shares["missing_data"]),
+        ("too short", bursts["duration_filtered"], shares["duration_filtered"]),
+        ("readings out of range", bursts["range_filtered"], shares["range_filtered"]),
+    ]
+    return sorted(reasons, key=lambda reason: -reason[2]["useful_time_share"])
+
+
+def has_narrower_focus(clusters: list[Cluster]) -> bool:
+    """True if the focus leaves out some of the clusters' time, so that their shares of it and of the run differ."""
+    return any(cluster["focus_time_ns"] not in (None, cluster["time_ns"]) for cluster in clusters)

@@ -87,7 +87,7 @@ class RunFigures(TypedDict):
     threads: Annotated[int | None, "The number of threads"]
     salvaged: Annotated[str | None, "Where the trace is damaged, if it is"]
     runtime_ns: Annotated[int | None, "The run time"]
-    iterations: Annotated[int | None, "Of the main loop"]
+    iterations: Annotated[int | None, "Of the main loop; null if it is doubtful"]
     period_ns: Annotated[float | None, "Of the main loop"]
     parallel_efficiency: Annotated[float | None, "Of the whole run"]
     load_balance: Annotated[float | None, "Of the whole run"]

@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, TypedDict
 
+_BINARY_ONLY = re.compile(r"\?\?:0 \[\?\?:0, (?:.*/)?(.+)\]")
 _LINE_FIRST = re.compile(r"(\d+) \(([^,]+?)(?:, .*)?\)")
 
 
@@ -14,7 +15,12 @@ class CallSite(TypedDict):
 
 
 def source_line(location: str | None) -> str | None:
-    """A trace's `12 (solve.c, binary)` as `solve.c:12`. Line 0 is an unknown line. Any other label stays as it is."""
+    """A trace's `12 (solve.c, binary)` as `solve.c:12`. Line 0 is an unknown line.
+
+    Without debugging information, Extrae names only the binary, so that is given. Any other label stays as it is.
+    """
+    if match := _BINARY_ONLY.fullmatch(location or ""):
+        return match[1]
     if not (match := _LINE_FIRST.fullmatch(location or "")):
         return location
     return match[2] if match[1] == "0" else f"{match[2]}:{match[1]}"

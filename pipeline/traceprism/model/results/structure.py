@@ -1,9 +1,12 @@
 """A run's loops, and the phases around them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, ReadOnly, TypedDict
 
 from traceprism.model.results.efficiency import Efficiency, MeasuredEfficiency
+
+SURE_CONFIDENCE = 0.9  # of the loops at this confidence or more, at least nine in ten are real
+_MAIN_SHARE = 0.5  # of the time of a run's longest loop
 
 type PhaseKind = Literal["start-up", "loop", "output", "other"]
 
@@ -64,6 +67,23 @@ class Structure(TypedDict):
     phases: Annotated[list[Phase], "In time order"]
 
 
+def is_doubtful(loop: MeasuredRegion) -> bool:
+    """A doubtful loop may not be real, or may be miscounted. It is shown, but nothing rests on it."""
+    return loop["confidence"] < SURE_CONFIDENCE
+
+
 def main_loop[R: MeasuredRegion](regions: Iterable[R]) -> R | None:
     """The loop that takes the most time."""
     return max(regions, key=lambda region: region["efficiency"]["runtime_ns"], default=None)
+
+
+def is_main(loop: MeasuredRegion, regions: Iterable[MeasuredRegion]) -> bool:
+    """True for a loop that can stand for its run: it is not doubtful, it computes, and no other is far longer."""
+    longest, usage = (main_loop(regions) or loop)["efficiency"], loop["efficiency"]
+    is_long = usage["runtime_ns"] >= _MAIN_SHARE * longest["runtime_ns"]
+    return is_long and usage["useful_total_ns"] > 0 and not is_doubtful(loop)
+
+
+def sure_main_loop[R: MeasuredRegion](regions: Sequence[R]) -> R | None:
+    """The longest loop that can stand for its run. It may be nested in a doubtful one."""
+    return main_loop(loop for loop in regions if is_main(loop, regions))

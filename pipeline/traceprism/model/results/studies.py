@@ -29,10 +29,14 @@ class StudiedRun(Efficiency):
     ranks: Annotated[int, "The number of ranks"]
     threads: Annotated[int, "The number of threads that have a state"]
     salvaged: Annotated[str | None, "Where its trace is damaged, if it is"]
-    region: Annotated[int | None, "The id of its main loop"]
+    region: Annotated[int | None, "The id of its main loop; null if that is doubtful"]
     iterations: Annotated[int | None, "Of that loop"]
     time_ns: Annotated[int, "The time compared: the run time, or the mean iteration"]
-    frequency_ghz: Annotated[float | None, "Cycles per useful nanosecond"]
+    whole_ns: Annotated[int, "The run time, whatever the scope"]
+    iteration_ns: Annotated[
+        int | None, "The mean iteration, whatever the scope; null unless all runs share a main loop"
+    ]
+    frequency_ghz: Annotated[float | None, "Cycles per nanosecond, in the bursts that have a reading"]
 
 
 class Scalability(TypedDict):
@@ -51,6 +55,8 @@ class ScaledRun(StudiedRun, Scalability):
     """A run in a scaling study."""
 
     size: Annotated[int, "Its ranks or threads, as `axis` says"]
+    whole_speedup: Annotated[float | None, "Of the whole run, whatever the scope; null for a partial run"]
+    loop_speedup: Annotated[float | None, "Of the main loop's mean iteration, whatever the scope"]
     anomaly: Annotated[str | None, "How it [disagrees with the rest](scaling.md#anomalous-runs), if it does"]
     fitted: Annotated[bool, "False if it is anomalous or partial"]
 
@@ -59,8 +65,8 @@ class Limit(TypedDict):
     """What keeps the largest run from its ideal speedup."""
 
     run: Annotated[int, "That run's position in `runs`"]
-    factor: Annotated[str, "The field of the factor that has fallen most"]
-    ratio: Annotated[float, "Its value over the reference's"]
+    factor: Annotated[str, "The field of the factor that has fallen most, or [`outside_loops`](scaling.md#the-limit)"]
+    ratio: Annotated[float, "Its value over the reference's; for `outside_loops`, how that time scales"]
     share: Annotated[float, "Its share of the loss"]
     text: Annotated[str, "The same in words"]
 
@@ -92,7 +98,7 @@ class PredictedSpeedup(TypedDict):
     amdahl_speedup: Annotated[float, "What a plain Amdahl fit predicts"]
     reliability: Annotated[Reliability, "The worst of [four tests](scaling.md#prediction)"]
     reasons: Annotated[list[str], "The tests that failed"]
-    limit: Annotated[str | None, "The field of the factor that falls most"]
+    limit: Annotated[str | None, "The field of the factor that falls most, or `outside_loops`"]
     factors: Annotated[dict[str, float], "Each factor's median"]
 
 
@@ -148,6 +154,7 @@ class Scaling(Overview):
     reference: Annotated[int, "The position in `runs` of the median run of the smallest size"]
     runs: Annotated[list[ScaledRun], "By size"]
     limit: Annotated[Limit | None, "Null if no factor has fallen by 2%"]
+    loop_limit: Annotated[Limit | None, "The same for the main loop alone, whatever the scope"]
     losses: Annotated[list[Loss], "The 40 largest, and the remainders"]
     predictions: Annotated[list[Prediction], "One for each size asked for"]
     fit: Fit
@@ -172,7 +179,7 @@ class FactorChange(TypedDict):
 
 
 class LoopChange(TypedDict):
-    """A loop beside its match. Each list has a value for each run, null if that run lacks the loop."""
+    """A loop beside its match. Each list has a value for each run, null if it was not found there."""
 
     regions: Annotated[list[int | None], "Its id"]
     iterations: Annotated[list[int | None], "Their number"]
@@ -197,10 +204,12 @@ class Difference(TypedDict):
     """[What changed](scaling.md#comparing-two-runs) from the first run to the second. Lists are by size of change."""
 
     ratio: Annotated[float, "The second run's time over the first's"]
+    whole_ratio: Annotated[float | None, "The same for whole runs, whatever the scope; null if one is partial"]
+    loop_ratio: Annotated[float | None, "The same for the main loop's mean iteration, whatever the scope"]
     change_ns: Annotated[int, "The second run's time minus the first's"]
     text: Annotated[str, "The same in words, with the largest change"]
     factors: Annotated[list[FactorChange], "The change, split among the finest factors and the number of threads"]
-    loops: list[LoopChange]
+    loops: Annotated[list[LoopChange], "Without those that are doubtful in either run"]
     changes: Annotated[list[PartChange], "The change, split among clusters and calls"]
 
 
@@ -216,7 +225,7 @@ class Trait(TypedDict):
 
     feature: Annotated[str, "Its name"]
     mean: Annotated[float, "In the group"]
-    others: Annotated[float, "In the other runs"]
+    others: Annotated[float, "The median of the other runs"]
 
 
 class Group(TypedDict):
@@ -224,20 +233,20 @@ class Group(TypedDict):
 
     id: Annotated[int, "From 1, the largest first"]
     runs: Annotated[list[int], "Their positions in the study's `runs`"]
-    typical: Annotated[int, "The one nearest to their mean"]
+    typical: Annotated[int, "The one nearest to the rest of them"]
     traits: Annotated[list[Trait], "Up to three"]
 
 
 class Grouping(TypedDict):
     """[Runs grouped by behaviour](scaling.md#grouping-three-or-more-runs)."""
 
-    features: Annotated[list[str], "Those that all runs have"]
-    selected: Annotated[list[str], "Those that carry the main components"]
-    silhouette: Annotated[float | None, "Of the groups chosen; null for one group"]
-    silhouettes: Annotated[list[Silhouette], "Of each number of groups tried"]
+    features: Annotated[list[str], "Those that at least two runs have"]
+    selected: Annotated[list[str], "Those that carry the main principal components"]
+    silhouette: Annotated[float | None, "Of the groups; null if all runs are in one, or each in its own"]
+    silhouettes: Annotated[list[Silhouette], "Of each number of groups up to 12"]
     explained_variance: Annotated[list[float], "The shares of the first two principal components"]
     points: Annotated[list[list[float]], "Each run on those two components"]
-    values: Annotated[dict[str, list[float]], "Each feature in each run"]
+    values: Annotated[dict[str, list[float | None]], "Each feature in each run; null where the run lacks it"]
     groups: list[Group]
 
 

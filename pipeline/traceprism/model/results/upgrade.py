@@ -4,6 +4,7 @@ Whatever reads a `summary.json` passes it through `upgraded`, so no other code a
 derived from the old fields where they hold it, and is otherwise null. The file itself is never changed.
 """
 
+from traceprism.model.results.clustering import Clustering, growth
 from traceprism.model.results.efficiency import Efficiency
 from traceprism.model.results.summary import Summary
 
@@ -28,7 +29,18 @@ def upgraded(summary: Summary) -> Summary:
         raise KeyError(min(missing))
     for efficiency in (summary["efficiency"], *(region["efficiency"] for region in summary["regions"])):
         _upgrade_efficiency(efficiency)
+    _upgrade_clustering(summary["clustering"])
     return summary
+
+
+def _upgrade_clustering(clustering: Clustering) -> None:
+    clustering.setdefault("unclustered", None)
+    clustering.setdefault("unread_time_share", None)
+    for cluster in clustering["clusters"]:
+        cluster.setdefault("focus_time_ns", None)
+        cluster.setdefault("focus_share", None)
+        if trend := cluster["trend"]:
+            trend.setdefault("growth", growth(trend["time_per_iteration_ns"]))
 
 
 def _upgrade_efficiency(efficiency: Efficiency) -> None:
