@@ -9,6 +9,7 @@ import pytest
 import traceprism
 from traceprism import InputError
 from traceprism.cli.study_text import compare_lines, scaling_lines
+from traceprism.studies.matching import Item, _tracks
 
 
 def changed(folder, target, change, *, tables=True):
@@ -120,3 +121,13 @@ def test_runs_far_apart_in_efficiency_never_behave_alike(made, strong, tmp_path)
     assert [run["group"] for run in study["runs"]] == [1, 2, 3]
     assert "No two runs are alike" in compare_lines(study, "out")
     assert "No two of the runs behave alike" in (tmp_path / "compare.html").read_text()
+
+
+def test_loops_with_as_many_iterations_match_though_one_makes_few_of_the_others_calls():
+    def loop(number, calls, iterations, share):
+        places = [(((call, "a.c"),), 1.0) for call in calls]
+        return Item(number, places, (share, iterations, len(calls), 1), iterations)
+
+    serial = [loop(1, "a", 25, 0.6)]
+    parallel = [loop(1, "abcdefgh", 25, 0.7), loop(2, "bcd", 200, 0.6)]
+    assert _tracks([serial, parallel], (0.5, 0.15, 0.3, 0.5), splits=False) == [[[1], [1]], [[], [2]]]

@@ -45,6 +45,7 @@ class Item:
     id: int
     places: list[tuple[Place, float]]  # with their weights
     traits: tuple[float | None, ...]  # positive; the first is the item's share of its run
+    iterations: int = 0  # of a loop
 
     @cached_property
     def histograms(self) -> list[dict[Hashable, float]]:
@@ -101,7 +102,7 @@ def _cluster_item(run: Run, cluster: Cluster, counted: bool) -> Item:
 def _loop_item(run: Run, region: Region, calls: list[tuple[Site, float]]) -> Item:
     share = region["efficiency"]["runtime_ns"] / run.summary["efficiency"]["runtime_ns"]
     traits = share, region["iterations"], sum(count for _, count in calls), np.e if region["parent"] else 1
-    return Item(region["id"], [(((site.name, site.location),), 1.0) for site, _ in calls], traits)
+    return Item(region["id"], [(((site.name, site.location),), 1.0) for site, _ in calls], traits, region["iterations"])
 
 
 def _file(location: str | None) -> str:
@@ -172,7 +173,9 @@ def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits:
     cost = _SITE_WEIGHT * (1 - likeness) + distance @ weights
     # The only item at its place in both runs is the same code, however much it has changed.
     same = likeness >= _SAME_PLACE
-    alone = same & (same.sum(axis=0) == 1) & (same.sum(axis=1) == 1)[:, None]
+    # So are the only loops with as many iterations, if they share any call: on one rank, most calls are not made.
+    twins = np.array([[0 < a.iterations == b.iterations for b in new] for a in old]) & (likeness > 0)
+    alone = _only_pairs(same) | _only_pairs(twins)
     cost = np.minimum(np.where(alone, np.minimum(cost, _MAX_COST / 2), cost), _MAX_COST)
     # The large items choose first, in effect: a small one must not take the partner of a large one.
     gain = (_MAX_COST - cost) * np.minimum(before[:, None, 0], after[:, 0]) ** 0.25
@@ -183,6 +186,11 @@ def _pairs(old: list[Item], new: list[Item], weights: tuple[float, ...], splits:
     parts = _parts(pairs, same, before[:, 0], after[:, 0])
     flipped = _parts([(b, a) for a, b in pairs], same.T, after[:, 0], before[:, 0])
     return [*pairs, *parts, *((a, b) for b, a in flipped)]
+
+
+def _only_pairs(candidates: np.ndarray) -> np.ndarray:
+    """The candidates that are alone in both their row and their column."""
+    return candidates & (candidates.sum(axis=0) == 1) & (candidates.sum(axis=1) == 1)[:, None]
 
 
 def _parts(

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from traceprism.model.results.structure import is_doubtful, main_loop
+from traceprism.model.results.structure import is_doubtful
 from traceprism.model.results.studies import Overview, ScalingKind
 from traceprism.studies.parts import lacks_detail
 from traceprism.studies.runs import Run, work_of
@@ -89,11 +89,12 @@ def overview(runs: list[Run], notes: list[str]) -> Overview:
 def _why_no_loop(runs: list[Run]) -> tuple[Run, str]:
     """A run that keeps the study from having a main loop, and what is wrong with it."""
     for run in runs:
-        if not (longest := main_loop(run.summary["regions"])):
+        if not run.summary["regions"]:
             return run, "has no loop"
+        longest = max(run.summary["regions"], key=lambda loop: loop["efficiency"]["runtime_ns"])
         if not run.main_loop and is_doubtful(longest):
             return run, f"has a doubtful main loop (confidence {longest['confidence']:.2f})"
-    return runs[-1], "has no loop that matches the main loop of all the other runs"
+    return runs[-1], "has no main loop that matches one in every other run"
 
 
 def _misfit(runs: list[Run], kind: str) -> float:
