@@ -57,6 +57,7 @@ def test_segments_are_those_of_painting_each_instant_wherever_windows_fall(tmp_p
         ("main:1 step:5 a:7 b:9", "main:1 step:8", "step"),  # stacks cut at different depths
         ("main:1 fields:2 edges:3 go:4", "main:2 push:5 edges:6 go:4", "push"),
         ("main:1 smooth:2 edges:3 go:4", "main:2 halo_update:5 pack:6 go:4", "smooth"),
+        ("_start:1 limit:2 edges:3", "_start:1 main:7", "main"),  # `limit` is inlined
         ("norm:9", "couple:20", None),
         ("hidden:0 hidden:0", "hidden:0 hidden:0", None),
     ],

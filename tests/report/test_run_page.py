@@ -29,7 +29,7 @@ def test_the_page_says_what_the_summary_does(analysed_example):
     assert 0 < page.text.index(summary["findings"][0]["title"]) < page.text.index("Phases, loops and cuts")
     assert f"{summary['efficiency']['transfer_efficiency']:.1%}" in page.text
     assert summary["waits"]["sites"][0]["location"] == "186 (lulesh.cc, lulesh_mpi)"
-    assert "MPI_Allreduce lulesh.cc:186" in page.text
+    assert "MPI_Allreduce in main (lulesh.cc:186)" in page.text
     assert [(folder / unquote(link)).is_file() for link in page.links] == [True]
 
     assert levels(page.trace("timeline", "Computing")).mean() == pytest.approx(

@@ -12,10 +12,12 @@ from typing import cast
 import numpy as np
 
 from traceprism.api.stages import describe_trace
+from traceprism.calltree.naming import with_names
+from traceprism.calltree.stage import build_call_tree
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.findings.ranking import rank_findings
-from traceprism.formats.table import WRITERS, reader_of
+from traceprism.formats.table import WRITERS, reader_of, vocabulary_of
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
 from traceprism.model.results.findings import Finding
 from traceprism.model.results.structure import MeasuredRegion, is_doubtful, main_loop, sure_main_loop
@@ -33,7 +35,7 @@ from traceprism.structure import iterations
 from traceprism.structure.stage import find_structure
 from traceprism.support.atomic import replacing, write_json
 from traceprism.support.code_key import code_key, source_key
-from traceprism.support.layout import CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
+from traceprism.support.layout import CALL_TREE, CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
 from traceprism.support.stretches import union
 
 _PROFILE_ROWS = 50
@@ -73,12 +75,13 @@ class _Run:
             clusters = self._clusters(structure)
             trimmed = start(self._trim, structure.result(), clusters)
             replay = self._replay(structure.result(), clusters)
+            tree = self._call_tree(structure.result(), clusters, replay)
             cuts = [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result().result]
             found = {"metrics": metrics.result().result, "clustering": clusters.result, "trimmed": cuts}
             found["signals"] = signals.result().result
         with replacing(self.workspace.claim(iterations.FILE)) as copy:
             shutil.copyfile(replay.path / iterations.FILE, copy)
-        return structure.result().result | replay.result | found
+        return with_names(structure.result().result | replay.result | found, tree.result)
 
     def _stage(self, name: str, after: Stage, inputs: object, build: Callable, *uses: Callable) -> Stage:
         """Keyed by this file, and by the modules of a partial builder's function and of whatever else it `uses`."""
@@ -125,6 +128,16 @@ class _Run:
 
         settings = self.settings.replay
         return self._stage(REPLAY, clusters, settings.model_dump(), build, replay_run)
+
+    def _call_tree(self, structure: Stage, clusters: Stage, replay: Stage) -> Stage:
+        def build(folder: Path) -> object:
+            regions, table = _loops(structure)
+            loops = {region["id"]: iterations.read_edges(table, region["id"]) for region in regions}
+            focus = np.array([[self.store.span.begin, self.store.span.end]])
+            inputs = self.store, vocabulary_of(self.store), self.activity, folder
+            return build_call_tree(*inputs, focus=focus, loops=loops, clusters=clusters.path, waits=None)
+
+        return self._stage(CALL_TREE, replay, None, build, build_call_tree)
 
     def _trim(self, structure: Stage, clusters: Stage) -> Stage:
         suffix, settings = reader_of(self.store.manifest.format).cut_suffix, self.settings.trim

@@ -14,6 +14,7 @@ lazy from pyarrow.compute import field
 
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
+from traceprism.model.results.call_tree import CallTree, Traffic
 from traceprism.model.results.clustering import Clustering
 from traceprism.model.results.cuts import LoopCut
 from traceprism.model.results.efficiency import Efficiency
@@ -28,11 +29,13 @@ from traceprism.model.results.waits import Communication, Waits
 from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.workspace import SUMMARY
 from traceprism.support.errors import InputError
-from traceprism.support.layout import METRICS, REPLAY, SIGNALS, STORE
+from traceprism.support.layout import CALL_TREE, METRICS, REPLAY, SIGNALS, STORE
 from traceprism.support.units import parse_duration
 lazy from traceprism.api.result_records import Records, require
 lazy from traceprism.api.result_scans import bursts, calls, events, messages, states
 lazy from traceprism.api.result_tables import filed, listed
+lazy from traceprism.calltree.scopes import FOCUS, RUN, loop_scope
+lazy from traceprism.calltree.table import TRAFFIC, TREE
 lazy from traceprism.metrics.energy import TABLE
 lazy from traceprism.replay.matrix import FILE as MATRIX
 lazy from traceprism.store.selection import parse_ranges
@@ -105,6 +108,10 @@ class Result(Mapping[str, Any]):
     @overload
     def __getitem__(self, field: Literal["communication"]) -> Communication | None: ...
     @overload
+    def __getitem__(self, field: Literal["call_tree"]) -> CallTree | None: ...
+    @overload
+    def __getitem__(self, field: Literal["traffic"]) -> Traffic | None: ...
+    @overload
     def __getitem__(self, field: Literal["clustering"]) -> Clustering: ...
     @overload
     def __getitem__(self, field: Literal["trimmed"]) -> list[LoopCut]: ...
@@ -154,8 +161,7 @@ class Result(Mapping[str, Any]):
 
     def iterations(self, region: int | None = None, *, begin: Time = None, end: Time = None) -> Records:
         """The iterations of every loop, or of the loop with the id `region`."""
-        if region is not None and region not in (ids := [loop["id"] for loop in self["regions"]]):
-            raise InputError(f"there is no loop {region!r}: the loops are {ids}")
+        self._require_loop(region)
         window = _window(begin, end)
         conditions = [field("end_ns") > window.begin, field("begin_ns") < window.end]
         conditions += [] if region is None else [field("region") == region]
@@ -181,6 +187,16 @@ class Result(Mapping[str, Any]):
         """The messages and bytes between each pair of ranks, over the whole run."""
         return self._marked(filed("communication", self._snapshot.stage(REPLAY) / MATRIX, []))
 
+    def call_tree(self, *, focus: bool = False, region: int | None = None) -> Records:
+        """A row for each function or call and each path to it, over the run, the focus, or the loop with that id."""
+        self._require_loop(region)
+        scope = loop_scope(region) if region is not None else FOCUS if focus else RUN
+        return self._marked(filed("call tree", self._call_tree() / TREE, [field("scope") == scope]))
+
+    def traffic(self) -> Records:
+        """Messages, collectives and one-sided calls, by call site, communicator and size."""
+        return self._marked(filed("traffic", self._call_tree() / TRAFFIC, []))
+
     def states(self, *, begin: Time = None, end: Time = None, ranks: Ranks = None) -> Records:
         """The trace's own state records."""
         return self._marked(states(self._snapshot, _window(begin, end), self._ranks(ranks)))
@@ -204,6 +220,15 @@ class Result(Mapping[str, Any]):
     def metric_signals(self, *, begin: Time = None, end: Time = None) -> xarray.Dataset:
         """The signals of metrics and I/O, over the bins of `signals`. Needs xarray."""
         return self._signals(self._metrics("signals", "metrics and no I/O") / SIGNALS, _window(begin, end))
+
+    def _require_loop(self, region: int | None) -> None:
+        if region is not None and region not in (ids := [loop["id"] for loop in self["regions"]]):
+            raise InputError(f"there is no loop {region!r}: the loops are {ids}")
+
+    def _call_tree(self) -> Path:
+        if not self["call_tree"]:
+            raise InputError(f"{self.path}: holds no call tree; if an earlier release wrote it, analyse it again")
+        return self._snapshot.stage(CALL_TREE)
 
     def _metrics(self, field: Literal["energy", "signals"], needed: str) -> Path:
         """The folder of the metrics stage, if it has found any `field`."""

@@ -54,7 +54,9 @@ class BurstContexts:
         earlier, later = self._callers(before), self._callers(after)
         shared = common_ancestor([node.frame for node in earlier], [node.frame for node in later])
         candidates = self._users(later[: shared + 1])[::-1] if shared is not None else []
-        if not candidates:
+        if not candidates and shared is not None:  # the stacks reach the system's frames, so they show the outermost
+            candidates = self._users(later)[:1]
+        elif not candidates:
             candidates = [*self._users(later[:-1])[:1], *self._users(earlier[:-1])[:1]] if later else []
         elif any(_advances(node.frame, candidates[0].frame) for node in earlier):
             return candidates[0].context  # even if it is a communication routine, which then packs or unpacks

@@ -8,14 +8,16 @@ from itertools import pairwise
 
 from traceprism.model.contexts import ROOT, Context, Frame
 from traceprism.model.operations import ENCLOSING, Operation
+from traceprism.model.results.sites import Caller
 from traceprism.model.symbols import short_name
 from traceprism.spans.activity import Activity
 
 # The system, the parallel runtimes and the tracers, by their symbols and by their libraries.
 _RUNTIME_SYMBOL = re.compile(
     r"_start$|__libc_|start_thread$|_*clone3?$|_*(?i:gomp|kmpc?|ompi|pmpi|mpir|mpid|extrae|scorep|eztrace)[_ ]"
-    r"|[!#]\$?(pragma )?(omp|acc) |\.omp_|_?Py[A-Z_]|(Working|\.TAU application|APEX MAIN)$"
+    r"|\.omp_|_?Py[A-Z_]|(Working|\.TAU application|APEX MAIN)$"
 )
+_DIRECTIVE = re.compile(r"[!#]\$?(pragma )?(omp|acc) ")
 _RUNTIME_LIBRARY = re.compile(
     r"(ld|lib(c|pthread|stdc\+\+|gfortran|g?omp|iomp5|mpi(ch|fort|cxx|_\w+)?|open-pal|\w*trace[cf]*|scorep\w*))[.-]"
 )
@@ -70,18 +72,32 @@ class Names:
         frame = self.frame(context) or (node.frame if (node := self._node(context)) else Frame())
         return frame.place if frame.line or "." in (frame.place or "") else None
 
+    def caller(self, site: int) -> Caller:
+        """Where a site's call is made from, as results give it."""
+        words = self.function(site), self.place(site), self.describe(site)
+        return {
+            "location": self._sites[site].location,
+            "function": words[0],
+            "place": words[1],
+            "description": words[2],
+        }
+
     def is_inferred(self, context: int) -> bool:
         """Whether the trace shows this function only as a caller. Time in it may then be in the code just around it."""
         node = self._node(context)
         return node is not None and not node.site
 
-    def is_users(self, frame: Frame) -> bool:
-        """Whether a frame has a name that can be trusted, and is not part of a runtime or tracer."""
+    def is_named(self, frame: Frame) -> bool:
+        """Whether a frame has a name that can be trusted, and is not part of the system, a runtime or a tracer."""
         if not frame.function or frame.function in self._misnamed or _RUNTIME_SYMBOL.match(frame.function):
             return False
         # In a stripped library, the symbols nearest to its hidden functions are often its Fortran bindings.
         binding = frame.function.endswith("_") and self._is_stripped(frame)
         return not binding and not _RUNTIME_LIBRARY.match(_library(frame))
+
+    def is_users(self, frame: Frame) -> bool:
+        """Whether a frame is a function of the program, and not a directive within one."""
+        return self.is_named(frame) and not _DIRECTIVE.match(frame.function or "")
 
     def is_wrapper(self, frame: Frame) -> bool:
         """Whether a function only passes calls on to a runtime, by its name or by its library's part in the stacks."""
@@ -100,15 +116,15 @@ class Names:
 
     def forked_at(self, node: Context) -> Context | None:
         """For a worker thread's outermost span, the same span on the thread that forks it, if there is only one."""
-        others = [other for other in self._contexts_of_site.get(node.site, ()) if other.parent != ROOT]
-        if node.parent != ROOT or node.operation not in ENCLOSING or len(others) != 1:
+        if node.parent != ROOT or node.operation not in ENCLOSING:
             return None
-        operations = node.operation, self._contexts[others[0].parent].operation
-        return (
-            others[0]
-            if Operation.PARALLEL_REGION in operations and node not in self.ancestors(others[0].context)
-            else None
-        )
+        others = [other for other in self._contexts_of_site.get(node.site, ()) if other.parent != ROOT]
+        if len(others) != 1:
+            return None
+        *_, outermost = around = list(self.ancestors(others[0].parent))
+        is_parallel = Operation.PARALLEL_REGION in (node.operation, around[0].operation)
+        is_forked_too = len(self._contexts_of_site[outermost.site]) > 1 if outermost.site else False
+        return others[0] if is_parallel and not is_forked_too else None
 
     def _is_stripped(self, frame: Frame) -> bool:
         return not frame.line and bool(frame.module) and frame.module in self._stripped_files

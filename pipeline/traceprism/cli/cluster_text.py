@@ -23,7 +23,9 @@ def cluster_lines(clustering: Clustering) -> list[str]:
         in_focus = [percent(shares["focus_share"])] * has_focus
         return [name, f"{bursts:,}", *in_focus, percent(shares["useful_time_share"]), remark]
 
-    rows = [row(cluster["id"], cluster["bursts"], cluster) for cluster in clusters[:_ROWS]]
+    rows = [
+        row(cluster["id"], cluster["bursts"], cluster, cluster["description"] or "") for cluster in clusters[:_ROWS]
+    ]
     rows += [
         row("none", bursts, shares, reason)
         for reason, bursts, shares in unclustered_time(clustering)

@@ -99,6 +99,7 @@ def _loop_lines(regions: list[Region]) -> list[str]:
         perturbed = sum(region["perturbed_iterations"].values())
         notes = [region["evidence"][0], *[f"{perturbed} perturbed"] * bool(perturbed)]
         notes += [f"drifts {region['drift']:+.0%}"] * region["drifts"]
+        notes += [f"in {region['function']}"] * bool(region["function"])
         times = map(format_duration, (region["period_ns"], region["begin_ns"], region["end_ns"]))
         shares = percent(region["efficiency"]["parallel_efficiency"]), f"{region['confidence']:.2f}"
         rows.append(

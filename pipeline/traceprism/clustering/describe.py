@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from traceprism.calltree.names import Names
 from traceprism.clustering import oca
 from traceprism.clustering.features import DURATION, READING_SLACK_NS, SITES, context_keys, durations
 from traceprism.clustering.labels import NOISE
@@ -54,6 +55,7 @@ class Describer:
     plan: TallyPlan
     tally: Tally
     sites: Mapping[int, Site]
+    names: Names
     active_ranks: np.ndarray
     iteration_numbers: np.ndarray
     focus_times: np.ndarray  # by label
@@ -75,6 +77,8 @@ class Describer:
         instructions, cycles = self.tally.ipc_terms[label]
         return {
             "id": number,
+            "function": None,  # the call tree names the clusters
+            "description": None,
             "bursts": int(bursts),
             "time_ns": int(time),
             "time_share": time / totals[NOISE:, 1].sum(),
@@ -158,7 +162,7 @@ class Describer:
 
     def _site(self, key: int) -> CallSite | None:
         site = self.sites.get(int(key))
-        return {"call": site.name, "location": site.location} if site else None
+        return {"call": site.name, **self.names.caller(site.site)} if site else None
 
     def _shape(self, examples: Columns) -> list[ShapeAxis] | None:
         """OCA's axes. Where instructions are clustered on, counters are read per instruction.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from traceprism.calltree.names import Names
 from traceprism.clustering import defaults, labels, phases, spmd, tuner
 from traceprism.clustering.automatic import fit_automatic
 from traceprism.clustering.definition import read_definition
@@ -61,7 +62,9 @@ def cluster_bursts(
     labels.write_index(folder, tally.parts, len(fitted.times) - 1, _plotted(tally.examples, fitted.space))
 
     ranks = np.unique(rank[activity.active_threads])
-    describer = Describer(plan, tally, activity.sites, ranks, iteration_numbers, _focus_times(tally, outside))
+    describer = Describer(
+        plan, tally, activity.sites, Names(activity), ranks, iteration_numbers, _focus_times(tally, outside)
+    )
     return _summary(describer, stretches, choices, activity)
 
 

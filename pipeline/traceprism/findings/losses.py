@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from traceprism.findings.scope import Finding, Scope, cluster_place
-from traceprism.model.results.sites import call_at
 from traceprism.support.units import counted, format_duration, format_size
 
 _FEW_RANKS = 0.25  # of all: more than these are not singled out as slow
@@ -96,7 +95,7 @@ def _serialization(scope: Scope, cost: float) -> Finding:
         site, total = waits["sites"][0], sum(waits["total_ns"].values())
         reason = {"late_sender": "for a late sender", "late_receiver": "for a late receiver"}
         evidence.append(
-            f"{site['wait_ns'] / total:.0%} of the run's waiting is in {call_at(site['name'], site['location'])}, "
+            f"{site['wait_ns'] / total:.0%} of the run's waiting is in {site['description']}, "
             f"{reason.get(site['kind'], 'for the last rank to arrive')}."
         )
         rank, cause = waits["ranks"][0], waits["clusters"][0]

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from traceprism.model.operations import PERTURBING_KINDS
 from traceprism.model.results.efficiency import rank_factors
-from traceprism.model.results.sites import call_at
 from traceprism.model.results.structure import main_loop
 from traceprism.support.arrays import Columns
 
@@ -67,5 +66,4 @@ class Scope:
 
 def cluster_place(cluster: dict[str, Any]) -> str:
     """`cluster 2 (the bursts before MPI_Send at ...)`."""
-    end = next((place["to"] for place in cluster["locations"][:1]), None)
-    return f"cluster {cluster['id']}" + (f" (the bursts before {call_at(end['call'], end['location'])})" if end else "")
+    return f"cluster {cluster['id']} ({cluster['description']})"

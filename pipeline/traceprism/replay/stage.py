@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from traceprism.calltree.names import Names
 from traceprism.clustering.labels import NOISE, label_names
 from traceprism.efficiency.factors import hybrid_factors, of_one, replay_factors, run_usage
 from traceprism.model.results.structure import MeasuredRegion
@@ -116,17 +117,15 @@ def _waits(replayed: Replayed, activity: Activity) -> dict[str, Any]:
     def largest(times: np.ndarray) -> list[tuple[int, int]]:
         return [(at, int(times[at])) for at in np.argsort(-times, kind="stable")[:_LISTED].tolist() if times[at]]
 
-    by_place: dict[tuple[str, str | None, str], int] = {}
+    names, by_place = Names(activity), dict[tuple[str, str], dict[str, Any]]()
     for slot, pattern in np.argwhere(totals.site_waits).tolist():
         site = activity.sites[int(replayed.site_slots[slot])]
-        place = site.name, site.location, PATTERNS[pattern]
-        by_place[place] = by_place.get(place, 0) + int(totals.site_waits[slot, pattern])
+        blank = {"name": site.name, **names.caller(site.site), "kind": PATTERNS[pattern], "wait_ns": 0}
+        row = by_place.setdefault((names.describe(site.site), PATTERNS[pattern]), blank)
+        row["wait_ns"] += int(totals.site_waits[slot, pattern])
     return {
         "total_ns": dict(zip(PATTERNS, map(int, totals.site_waits.sum(axis=0)), strict=True)),
-        "sites": [
-            {"name": name, "location": location, "kind": kind, "wait_ns": wait}
-            for (name, location, kind), wait in sorted(by_place.items(), key=lambda item: -item[1])[:_LISTED]
-        ],
+        "sites": sorted(by_place.values(), key=lambda row: -row["wait_ns"])[:_LISTED],
         "ranks": [{"rank": rank, "caused_ns": time} for rank, time in largest(totals.rank_caused)],
         "clusters": [{"cluster": label or None, "caused_ns": time} for label, time in largest(totals.label_caused)],
     }

@@ -10,7 +10,6 @@ from traceprism.model.results.clustering import (
     share_in_clusters,
     unclustered_time,
 )
-from traceprism.model.results.sites import source_line
 from traceprism.model.window import Window
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -97,7 +96,7 @@ def _table(listed: list[Cluster], ranks: int) -> Table:
         for cluster in listed
     ]
     heads = ["Cluster", *[">Of the focus"] * has_focus, ">Of the run", ">Bursts", ">Mean length"]
-    heads += [">IPC"] * has_ipc + [">Balance"] * has_balance + [">Trend"] * has_trend + ["Runs between"]
+    heads += [">IPC"] * has_ipc + [">Balance"] * has_balance + [">Trend"] * has_trend + ["Where it runs"]
     caption = "Shares are of the useful time."
     caption += " Balance is the ranks' mean time in the cluster over the greatest." * has_balance
     caption += (
@@ -117,15 +116,13 @@ def _trend(trend: ClusterTrend | None) -> str:
 
 def _place(cluster: Cluster) -> Cell:
     ends = [end for place in cluster["locations"][:1] for end in (place["from"], place["to"])]
-    if not any(ends):
-        return Cell(MISSING)
-    details = [" → ".join(dict.fromkeys(filter(None, (source_line(end["location"]) for end in ends if end))))]
+    details = [" → ".join(end["description"] if end else "…" for end in ends)] if any(ends) else []
     details += [
         f"{driver['counter']} {driver['direction']} with rising {spelled(axis['rising'])}"
         for axis in cluster["shape"] or ()
         for driver in axis["drivers"][:1]
     ][:1]
-    return Cell(" → ".join(end["call"] if end else "…" for end in ends), "\n".join(filter(None, details)))
+    return Cell(cluster["description"] or MISSING, "\n".join(filter(None, details)))
 
 
 def _scatter(run: Analysed) -> Figure:

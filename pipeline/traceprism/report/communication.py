@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from traceprism.model.results.sites import source_line
 from traceprism.replay import matrix
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -27,6 +26,7 @@ from traceprism.report.parts import (
     words,
 )
 from traceprism.report.reducing import block_size
+from traceprism.report.traffic import traffic
 from traceprism.support.layout import REPLAY
 from traceprism.support.units import counted, format_size
 
@@ -66,10 +66,7 @@ def waits(run: Analysed) -> list[Block]:
     def cost(ns: int) -> list[Cell | str]:
         return [duration(ns), share_cell(ns / total)]
 
-    sites = [
-        [Cell(site["name"], source_line(site["location"])), words(site["kind"]), *cost(site["wait_ns"])]
-        for site in found["sites"]
-    ]
+    sites = [[site["description"], words(site["kind"]), *cost(site["wait_ns"])] for site in found["sites"]]
     ranks = [[f"Rank {late['rank']}", *cost(late["caused_ns"])] for late in found["ranks"]]
     clusters = [[_cluster(late["cluster"]), *cost(late["caused_ns"])] for late in found["clusters"]]
     heads = [">Waiting", ">Share of the waiting"]
@@ -91,6 +88,10 @@ def _cluster(cluster: int | None) -> Cell:
 
 
 def messages(run: Analysed) -> list[Block]:
+    return [*_pairs(run), *traffic(run)]
+
+
+def _pairs(run: Analysed) -> list[Block]:
     if not (totals := run.summary["communication"]) or not totals["messages"]:
         return [Absent("The trace records no point-to-point messages, so there is no communication matrix.")]
     ranks = run.summary["trace"]["ranks"]

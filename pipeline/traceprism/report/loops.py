@@ -47,7 +47,7 @@ def _row(run: Analysed, loop: Region) -> Row:
         others.insert(0, counted(signals, "signal"))
     source += f", confirmed by {' and '.join(others)}" * bool(others)
     return [
-        Cell(f"Loop\xa0{loop['id']}", indent=run.depth(loop)),
+        Cell(f"Loop\xa0{loop['id']}", loop["function"], indent=run.depth(loop)),
         f"{loop['iterations']:,}",
         duration(loop["period_ns"]),
         percent(loop["period_cv"], 0),

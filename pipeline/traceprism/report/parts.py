@@ -39,6 +39,7 @@ class Cell:
     link: str | None = None  # a path relative to the page
     indent: int = 0
     fill: str | None = None  # a background colour
+    key: float | None = None  # what a sortable table orders it by, if not its text
 
 
 Row = list[Cell | str]
@@ -60,6 +61,7 @@ class Table:
     caption: str = ""
     shown: int = 10  # further rows are folded away
     picture: Figure | None = None  # the same content, to be saved
+    sortable: bool = False  # by a click on a heading
 
 
 @dataclass(frozen=True)

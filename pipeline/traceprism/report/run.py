@@ -6,6 +6,7 @@ from pathlib import Path
 from traceprism.model.results.summary import Summary
 from traceprism.report import communication
 from traceprism.report.analysed import Analysed
+from traceprism.report.call_tree import call_tree
 from traceprism.report.clusters import clusters
 from traceprism.report.efficiency import efficiency
 from traceprism.report.loops import loops
@@ -22,6 +23,7 @@ from traceprism.support.units import counted, format_size
 _SECTIONS = {
     "Findings": findings,
     "Timeline": timeline,
+    "Call tree": call_tree,
     "Loops": loops,
     "Periodicity": periodicity,
     "Computation": clusters,

@@ -7,7 +7,6 @@ import numpy as np
 
 from traceprism.model.operations import MPI_KINDS, PERTURBING_KINDS, CallKind
 from traceprism.model.results.clustering import Cluster
-from traceprism.model.results.sites import call_at
 from traceprism.model.results.studies import Part, PartKind
 from traceprism.studies.matching import Track, match_clusters
 from traceprism.studies.runs import Run
@@ -103,7 +102,7 @@ def _cluster_name(runs: list[Run], track: Track, subject: int) -> tuple[str, str
     run, ids = runs[at], track[at]
     name = f"cluster {'+'.join(map(str, ids))}" + f" of {run.label}" * (at != subject)
     ends = [
-        f"{word} {call_at(site['call'], site['location'])}"
+        f"{word} {site['description']}"
         for place in clusters_of(run, ids)[0]["locations"][:1]
         for word, site in (("after", place["from"]), ("before", place["to"]))
         if site

@@ -84,6 +84,8 @@ class Cluster(TimeShares):
     """One kind of computation."""
 
     id: Annotated[int, "From 1, by falling time within the focus; with plain DBSCAN, within the whole run"]
+    function: Annotated[str | None, "[The user's function](call-tree.md#names) that most of its time is in"]
+    description: Annotated[str | None, "Words that no other cluster has; null in a result of release 0.1.0"]
     bursts: Annotated[int, "Their number"]
     time_ns: Annotated[int, "Their time, over all threads"]
     time_share: Annotated[float, "Of the clustered time. With `noise_time_share` these add up to 1"]

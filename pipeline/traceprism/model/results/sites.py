@@ -1,31 +1,18 @@
-"""The places in a program that results point at, and how they are put in words."""
+"""The places in a program that results point at."""
 
-import re
 from typing import Annotated, TypedDict
 
-_BINARY_ONLY = re.compile(r"\?\?:0 \[\?\?:0, (?:.*/)?(.+)\]")
-_LINE_FIRST = re.compile(r"(\d+) \(([^,]+?)(?:, .*)?\)")
+
+class Caller(TypedDict):
+    """Where a call is made from."""
+
+    location: Annotated[str | None, "Its source line, as the trace labels it"]
+    function: Annotated[str | None, "[The user's function](call-tree.md#names) that makes it"]
+    place: Annotated[str | None, "The file and line in that function, or else the nearest that the trace has"]
+    description: Annotated[str, "The call, function and place in words"]
 
 
-class CallSite(TypedDict):
+class CallSite(Caller):
     """A call, and the place that it is made from."""
 
     call: Annotated[str, "The function called"]
-    location: Annotated[str | None, "Its source line, as the trace labels it"]
-
-
-def source_line(location: str | None) -> str | None:
-    """A trace's `12 (solve.c, binary)` as `solve.c:12`. Line 0 is an unknown line.
-
-    Without debugging information, Extrae names only the binary, so that is given. Any other label stays as it is.
-    """
-    if match := _BINARY_ONLY.fullmatch(location or ""):
-        return match[1]
-    if not (match := _LINE_FIRST.fullmatch(location or "")):
-        return location
-    return match[2] if match[1] == "0" else f"{match[2]}:{match[1]}"
-
-
-def call_at(name: str, location: str | None) -> str:
-    """`MPI_Send at solve.c:12`, or the name alone if the place is unknown."""
-    return f"{name} at {source_line(location)}" if location else name

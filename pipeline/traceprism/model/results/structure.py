@@ -49,6 +49,7 @@ class Region(MeasuredRegion):
     """A loop. A nested loop is one region across all iterations of its parent."""
 
     efficiency: ReadOnly[Annotated[Efficiency, "Over its iterations"]]
+    function: Annotated[str | None, "[The user's function](call-tree.md#names) that holds its iterations"]
 
 
 class Phase(TypedDict):

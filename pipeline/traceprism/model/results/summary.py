@@ -2,6 +2,7 @@
 
 from typing import Annotated, TypedDict
 
+from traceprism.model.results.call_tree import CallTree, Traffic
 from traceprism.model.results.clustering import Clustering
 from traceprism.model.results.cuts import LoopCut
 from traceprism.model.results.efficiency import Efficiency
@@ -40,6 +41,8 @@ class StageResults(ReplayResults):
     clustering: Clustering
     trimmed: Annotated[list[LoopCut], "At most one per top-level loop"]
     signals: Signals
+    call_tree: Annotated[CallTree | None, "Null if no thread has a state"]
+    traffic: Annotated[Traffic | None, "Null without messages, collectives and one-sided calls"]
     metrics: Annotated[Metrics | None, "Null if there is nothing to report"]
 
 

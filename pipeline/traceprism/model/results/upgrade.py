@@ -6,6 +6,7 @@ derived from the old fields where they hold it, and is otherwise null. The file 
 
 from traceprism.model.results.clustering import Clustering, growth
 from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.sites import Caller
 from traceprism.model.results.summary import Summary
 
 _RELEASED_FIELDS = {
@@ -30,6 +31,7 @@ def upgraded(summary: Summary) -> Summary:
     for efficiency in (summary["efficiency"], *(region["efficiency"] for region in summary["regions"])):
         _upgrade_efficiency(efficiency)
     _upgrade_clustering(summary["clustering"])
+    _upgrade_names(summary)
     return summary
 
 
@@ -48,3 +50,21 @@ def _upgrade_efficiency(efficiency: Efficiency) -> None:
     if "rank_list" not in busiest:
         ranges = (part.split("-") for part in busiest["ranks"].split(","))
         busiest["rank_list"] = [rank for ends in ranges for rank in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
+def _upgrade_names(summary: Summary) -> None:
+    """The first release had no call tree, and knew a call's place only by the trace's label for it."""
+    if "call_tree" in summary:
+        return
+    summary["call_tree"] = summary["traffic"] = None
+    calls: list[tuple[str, Caller]] = (
+        [(site["name"], site) for site in summary["waits"]["sites"]] if summary["waits"] else []
+    )
+    for region in summary["regions"]:
+        region["function"] = None
+    for cluster in summary["clustering"]["clusters"]:
+        cluster["function"] = cluster["description"] = None
+        calls += [(end["call"], end) for place in cluster["locations"] for end in (place["from"], place["to"]) if end]
+    for name, caller in calls:
+        caller["function"] = caller["place"] = None
+        caller["description"] = " at ".join(filter(None, [name, caller["location"]]))

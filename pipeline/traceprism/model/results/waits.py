@@ -2,14 +2,15 @@
 
 from typing import Annotated, Literal, TypedDict
 
+from traceprism.model.results.sites import Caller
+
 type WaitKind = Literal["late_sender", "late_receiver", "collective"]
 
 
-class WaitingSite(TypedDict):
+class WaitingSite(Caller):
     """A call that waited."""
 
     name: Annotated[str, "The call"]
-    location: Annotated[str | None, "Its source line, as the trace labels it"]
     kind: Annotated[WaitKind, "What it waited for"]
     wait_ns: Annotated[int, "Its waiting, over all ranks"]
 

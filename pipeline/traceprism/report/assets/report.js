@@ -82,6 +82,21 @@ document.addEventListener("click", ({ target }) => {
   draw(name);
 });
 
+// Numbers fall and texts rise at the first click on a heading. The same number of rows stays unfolded.
+function sort(head) {
+  const body = head.closest("table").tBodies[0], rows = [...body.rows];
+  const shown = rows.filter((row) => !row.matches(".folded")).length;
+  const falling = head.ariaSort ? head.ariaSort === "ascending" : head.matches(".number");
+  const compare = (a, b) => ("key" in a.dataset ? a.dataset.key - b.dataset.key : a.textContent.localeCompare(b.textContent));
+  rows.sort((a, b) => (falling ? -1 : 1) * compare(a.cells[head.cellIndex], b.cells[head.cellIndex]));
+  rows.forEach((row, place) => row.classList.toggle("folded", place >= shown));
+  body.append(...rows);
+  for (const other of head.parentElement.children) other.ariaSort = null;
+  head.ariaSort = falling ? "descending" : "ascending";
+}
+
+document.addEventListener("click", ({ target }) => target.matches("button.sort") && sort(target.parentElement));
+
 document.addEventListener("change", ({ target }) => {
   if (!target.matches("select")) return;
   chosen[target.dataset.figure] = target.selectedIndex;
