@@ -23,7 +23,7 @@ def test_finds_the_cluster_that_slowed_though_its_lines_moved(made, strong, tmp_
     difference = study["difference"]
     worst, (loop,) = difference["changes"][0], difference["loops"]
     assert study["scope"] == ("run" if iterations == 20 else "loop")
-    assert (worst["cause"], worst["name"].split(", ")[-1]) == ("IPC -67%", "before MPI_Sendrecv in main (synth.c:300)")
+    assert (worst["cause"], worst["name"].split(", ")[-1]) == ("IPC -67%", "before MPI_Sendrecv (synth.c:300)")
     assert worst["time_ns"][1] == pytest.approx(3 * worst["time_ns"][0], rel=0.06)
     assert (difference["factors"][0]["factor"], loop["iterations"]) == ("ipc_scalability", [20, iterations])
     for rows in (difference["changes"], difference["factors"]):

@@ -71,7 +71,7 @@ def test_a_cluster_that_does_not_scale_is_followed_through_its_changing_id(made,
     study = scaling(runs, tmp_path, scope=scope, kind="strong")
     worst = study["losses"][0]
     assert study["limit"]["factor"] == "instruction_scalability"
-    assert worst["name"].endswith("before MPI_Sendrecv in main (synth.c:100)")
+    assert worst["name"].endswith("before MPI_Sendrecv (synth.c:100)")
     assert worst["clusters"][0] != worst["clusters"][-1] == [1]
     assert worst["time_ns"] == pytest.approx([30e6 * (20 if scope == "run" else 1)] * 3, rel=0.06)
 

@@ -31,7 +31,7 @@ from traceprism.studies.series import scale_runs
 from traceprism.studies.tables import Table, compare_tables, scaling_tables
 from traceprism.support.atomic import write_json
 from traceprism.support.errors import InputError
-from traceprism.support.layout import BURSTS, CLUSTERS
+from traceprism.support.layout import BURSTS, CALL_TREE, CLUSTERS
 from traceprism.support.spreadsheet import write_csv
 
 _RUNS = "runs"
@@ -212,7 +212,9 @@ def _load(label: str, source: Path, folder: Path, output: Path) -> Run:
     )
     place = folder.relative_to(output) if folder.is_relative_to(output) else folder
     activity = Activity(bursts) if bursts else None
-    return Run(label, _text(source), _text(place), _read_summary(folder), activity, clusters, table)
+    summary = _read_summary(folder)
+    tree = folder / CALL_TREE if summary["call_tree"] and (folder / CALL_TREE).is_dir() else None
+    return Run(label, _text(source), _text(place), summary, activity, clusters, table, tree)
 
 
 def _text(name: str | Path) -> str:

@@ -13,6 +13,7 @@ from traceprism.model.results.studies import (
     ScaledRun,
     ScalingStudy,
     Study,
+    path_words,
 )
 from traceprism.studies.names import FACTORS, factor_name, verdicts
 from traceprism.support.units import format_duration
@@ -34,6 +35,9 @@ def scaling_lines(study: ScalingStudy, folder: str) -> list[str]:
         shown = [(part["kind"], percent(part["loss"][at]), part["name"]) for part in notable]
         head = f"Time beyond perfect scaling in {runs[at]['label']}, as a share of its time"
         lines += ["", head, *table(("kind", "share", "where"), shown)] if shown else []
+        contexts = [context for context in study["contexts"] or () if (context["loss"][at] or 0) >= _SMALL][:_ROWS]
+        rows = [(percent(context["loss"][at]), path_words(context)) for context in contexts]
+        lines += ["", "The same, by calling context", *table(("share", "where"), rows)] if rows else []
     return _finished([*lines, *_prediction_lines(study)], study, folder, "scaling.html")
 
 
@@ -128,6 +132,11 @@ def _difference_lines(difference: Difference, first_ns: int) -> list[str]:
         for part in difference["changes"][:_ROWS]
         if abs(part["change_ns"]) >= least
     ]
+    contexts = [
+        (_signed(context["change_ns"]), *_both(context["time_ns"], format_duration), path_words(context))
+        for context in (difference["contexts"] or [])[:_ROWS]
+        if abs(context["change_ns"]) >= least
+    ]
     loops = [
         (
             " and ".join(_both(loop["regions"], str)),
@@ -142,6 +151,7 @@ def _difference_lines(difference: Difference, first_ns: int) -> list[str]:
     for title, heads, rows in (
         ("By factor", ("factor", "first", "second", "change", ""), factors),
         ("By cluster and call, per thread", ("kind", "first", "second", "change", "where"), changes),
+        ("By calling context, per thread", ("change", "first", "second", "where"), contexts),
         ("Loops", ("ids", "iterations", "first period", "second period", "change in all", ""), loops),
     ):
         lines += ["", title, *table(heads, rows)] if rows else []

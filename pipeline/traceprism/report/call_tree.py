@@ -105,7 +105,7 @@ def _table(tree: Tree, run: Analysed, scope: str) -> Table:
         return Cell(percent(ns / total), duration(ns), key=ns)
 
     columns = {
-        "Function or call": lambda row: Cell(row["name"], _callers(tree, row)),
+        "Function or call": lambda row: path_cell(tree.path(row), row["place"]),
         ">Calls": lambda row: Cell(f"{row['calls']:,}" if row["calls"] else MISSING, key=row["calls"] or 0),
         ">Exclusive": lambda row: time(row["exclusive_ns"]),
         ">Inclusive": lambda row: time(row["inclusive_ns"]),
@@ -126,10 +126,11 @@ def _table(tree: Tree, run: Analysed, scope: str) -> Table:
     )
 
 
-def _callers(tree: Tree, row: dict[str, Any]) -> str:
-    callers = tree.path(row)[-2::-1]
+def path_cell(path: list[str], place: str | None = None) -> Cell:
+    """A function or call, with its place and its nearest callers under it."""
+    callers = path[-2::-1]
     shown = callers[:_CALLERS_SHOWN] + ["…"] * (len(callers) > _CALLERS_SHOWN)
-    return " · ".join(filter(None, [row["place"], f"from {' ← '.join(shown)}" * bool(shown)]))
+    return Cell(path[-1], " · ".join(filter(None, [place, f"from {' ← '.join(shown)}" * bool(shown)])))
 
 
 def _ipc(row: dict[str, Any]) -> float:

@@ -8,6 +8,7 @@ from typing import Literal
 from traceprism.model.results.studies import CompareStudy, Difference, Grouping, LoopChange, PartChange
 from traceprism.model.results.summary import SettingValues
 from traceprism.report import plots
+from traceprism.report.call_tree import path_cell
 from traceprism.report.efficiency import efficiency_tree
 from traceprism.report.page import section
 from traceprism.report.parts import (
@@ -38,7 +39,10 @@ def write_compare_page(path: Path, study: CompareStudy, command: list[str], sett
     builders: dict[str, Callable[[], list[Block]]] = {}
     if difference := study["difference"]:
         builders["Findings"] = partial(_difference, study, difference)
-        builders |= {"Changes": partial(_changes, difference["changes"]), "Loops": partial(_loops, difference["loops"])}
+        builders |= {
+            "Changes": lambda: [*_changes(difference["changes"]), *_contexts(difference)],
+            "Loops": partial(_loops, difference["loops"]),
+        }
         title = f"{runs[0]['label']} → {runs[1]['label']}"
     else:
         builders["Findings"], title = partial(_grouping, study), f"{len(runs)} runs by behaviour"
@@ -96,6 +100,24 @@ def _change_bars(bars: list[tuple[str, int]]) -> Spec:
     room = (high - low) / 8 or 1  # for the labels
     x = unit.axis("Change in time per thread", (low - room, high + room), zeroline=True, zerolinecolor=plots.SOFT)
     return plots.plot([trace], x, y, 340)
+
+
+def _contexts(difference: Difference) -> list[Block]:
+    rows: list[Row] = [
+        [
+            path_cell(row["path"]),
+            _change(row["change_ns"]),
+            _both(row["time_ns"], duration),
+            _both(row["inclusive_ns"], duration),
+        ]
+        for row in difference["contexts"] or ()
+    ]
+    heads = ["Function or call", ">Change", ">Exclusive time per thread", ">Inclusive"]
+    return (
+        [Table("By calling context", heads, rows, "The changes of exclusive time add up to the whole.", 8)]
+        if rows
+        else []
+    )
 
 
 def _changes(changes: list[PartChange]) -> list[Block]:

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from traceprism.model.results.efficiency import all_factors
-from traceprism.model.results.studies import Backtest, Prediction, ScaledRun, ScalingStudy
+from traceprism.model.results.studies import Backtest, ContextLoss, Loss, Prediction, ScaledRun, ScalingStudy
 from traceprism.model.results.summary import SettingValues
 from traceprism.report import plots
+from traceprism.report.call_tree import path_cell
 from traceprism.report.efficiency import efficiency_tree
 from traceprism.report.page import section
 from traceprism.report.parts import (
@@ -175,14 +176,11 @@ def _losses(study: ScalingStudy) -> list[Block]:
         return [Absent("The loss could not be attributed to clusters or calls.")]
     runs, reference = study["runs"], study["reference"]
     shown = [at for at in range(len(runs)) if at != reference][-6:]
-    rows: list[Row] = [
-        [
-            part_cell(part),
-            duration(part["time_ns"][reference]),
-            *(Cell(number(part["loss"][at], "+z.1%"), duration(part["time_ns"][at])) for at in shown),
-        ]
-        for part in study["losses"]
-    ]
+
+    def cells(part: Loss | ContextLoss) -> Row:
+        losses = (Cell(number(part["loss"][at], "+z.1%"), duration(part["time_ns"][at])) for at in shown)
+        return [duration(part["time_ns"][reference]), *losses]
+
     heads = [
         "Part",
         f">Time on {_size(study, runs[reference])}",
@@ -192,7 +190,12 @@ def _losses(study: ScalingStudy) -> list[Block]:
         "A loss is the share of that run's time that the part takes beyond ideal scaling; a negative one is a gain. "
         "Under it is the part's mean time per thread."
     )
-    return [Table("Where the loss is", heads, rows, caption, shown=6)]
+    rows = [[part_cell(part), *cells(part)] for part in study["losses"]]
+    blocks: list[Block] = [Table("Where the loss is", heads, rows, caption, shown=6)]
+    if rows := [[path_cell(context["path"]), *cells(context)] for context in study["contexts"] or ()]:
+        caption = "The same loss, by the exclusive time of each function and call."
+        blocks.append(Table("By calling context", ["Function or call", *heads[1:]], rows, caption, shown=6))
+    return blocks
 
 
 def _runs(study: ScalingStudy, folder: Path) -> list[Block]:

@@ -8,6 +8,7 @@ import numpy as np
 from traceprism.model.results.clustering import counter_total
 from traceprism.model.results.structure import Region, is_doubtful
 from traceprism.model.results.studies import Difference, FactorChange, LoopChange, PartChange
+from traceprism.studies.contexts import context_changes
 from traceprism.studies.matching import match_loops
 from traceprism.studies.parts import TimedPart, clusters_of, split_time
 from traceprism.studies.runs import Run, ratio
@@ -46,6 +47,7 @@ def difference(first: Run, second: Run) -> Difference:
         "factors": factors,
         "loops": _by_change([_loop(loops) for loops in matched if not any(map(is_doubtful, filter(None, loops)))]),
         "changes": changes,
+        "contexts": context_changes(first, second),
     }
 
 

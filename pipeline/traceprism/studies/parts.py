@@ -97,13 +97,15 @@ def _totals(run: Run) -> tuple[Counter[str], Counter[str], Counter[int]]:
 
 
 def _cluster_name(runs: list[Run], track: Track, subject: int) -> tuple[str, str | None]:
-    """Its ids in the run `subject`, or else in the last that has it, and the calls that most of it runs between."""
+    """Its ids in the run `subject`, or else in the last that has it, and its function or else the calls around it."""
     at = next(at for at in (subject, *reversed(range(len(runs)))) if track[at])
     run, ids = runs[at], track[at]
     name = f"cluster {'+'.join(map(str, ids))}" + f" of {run.label}" * (at != subject)
+    if (cluster := clusters_of(run, ids)[0])["function"]:
+        return name, cluster["description"]
     ends = [
         f"{word} {site['description']}"
-        for place in clusters_of(run, ids)[0]["locations"][:1]
+        for place in cluster["locations"][:1]
         for word, site in (("after", place["from"]), ("before", place["to"]))
         if site
     ]

@@ -43,6 +43,7 @@ class Run:
     activity: Activity | None = None  # these three are None where the folder holds only its summary
     clusters: Path | None = None
     iterations: Path | None = None
+    call_tree: Path | None = None  # its stage's folder, if the run has a tree
     shared: SharedLoop | None = None  # its part in the main loop that all runs of the study have
     per_iteration: bool = False  # that loop's mean iteration stands for the run
 

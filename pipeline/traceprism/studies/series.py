@@ -8,6 +8,7 @@ import numpy as np
 
 from traceprism.model.results.studies import Axis, Fit, Limit, Loss, Prediction, Scalability, ScaledRun, Scaling
 from traceprism.studies.anomalies import Anomaly, find_anomalies, typical_of
+from traceprism.studies.contexts import context_losses
 from traceprism.studies.limit import find_limit
 from traceprism.studies.names import OUTSIDE_LOOPS, factor_name
 from traceprism.studies.parts import split_time
@@ -32,6 +33,11 @@ class Series:
         """The median run of the smallest (0) or the largest (-1) size."""
         repeats = [at for at in self.fitted if self.size(at) == self.size(self.fitted[end])]
         return typical_of(sorted(repeats, key=lambda at: self.runs[at].time_ns))
+
+    def perfect(self, reference: int) -> np.ndarray:
+        """Each run's time under perfect scaling, as a share of that of the run `reference`."""
+        threads = np.array([run.threads for run in self.runs])
+        return np.ones(len(threads)) if self.weak else threads[reference] / threads
 
     def limit(self, runs: list[Run]) -> Limit | None:
         """What limits `runs`: those of the series, whole or per iteration."""
@@ -67,6 +73,7 @@ def scale_runs(runs: list[Run], targets: Sequence[int], kind: str, scope: str) -
         "limit": limit,
         "loop_limit": series.limit(per_iteration(runs)) if runs[0].shared else None,
         "losses": losses,
+        "contexts": context_losses(runs, series.perfect(reference), reference, largest, whole),
         "predictions": predictions,
         "fit": fit,
     }
@@ -139,9 +146,8 @@ def _forecast(series: Series, reference: int, targets: Sequence[int]) -> tuple[l
 
 def _losses(series: Series, reference: int, largest: int, whole: list[int]) -> list[Loss]:
     """A part's loss is the time that it takes beyond perfect scaling, as a share of the run's time."""
-    threads, times = np.array([(run.threads, run.time_ns) for run in series.runs]).T
-    perfect = np.ones(len(threads)) if series.weak else threads[reference] / threads
-    weights = np.zeros(len(threads))
+    times, perfect = np.array([run.time_ns for run in series.runs]), series.perfect(reference)
+    weights = np.zeros(len(times))
     weights[[largest, reference]] = 1, -perfect[largest]
     rows: list[Loss] = []
     for part in split_time(series.runs, weights):

@@ -11,6 +11,8 @@ type Axis = Literal["ranks", "threads"]
 type PartKind = Literal["cluster", "call", "other"]
 type Reliability = Literal["high", "medium", "low"]
 
+_NAMES_SHOWN = 3
+
 
 class Overview(TypedDict):
     """What both kinds of study say of themselves."""
@@ -77,7 +79,7 @@ class Part(TypedDict):
     kind: Annotated[PartKind, "`other` is a remainder"]
     name: Annotated[str, "`title` and `place` together"]
     title: Annotated[str, "The cluster, the call or the remainder"]
-    place: Annotated[str | None, "The calls that most of a cluster runs between"]
+    place: Annotated[str | None, "A cluster's description if it has a function, or else the calls that it runs between"]
     clusters: Annotated[list[list[int]] | None, "The ids that a cluster has in each run"]
     time_ns: Annotated[list[int], "The mean thread's time in it"]
 
@@ -86,6 +88,33 @@ class Loss(Part):
     """What a part adds to the loss of speedup."""
 
     loss: Annotated[list[float | None], "Its time beyond perfect scaling, as a share of the run's time"]
+
+
+class ContextTimes(TypedDict):
+    """A [calling context](call-tree.md#between-runs), matched between the runs. Each list has a value for each run."""
+
+    path: Annotated[list[str], "The names from the outermost function down to it"]
+    function: Annotated[str | None, "The user's function that it is or lies in"]
+    time_ns: Annotated[list[int], "The mean thread's exclusive time in it"]
+    inclusive_ns: Annotated[list[int], "The same, with the time of what it calls"]
+
+
+class ContextLoss(ContextTimes):
+    """What a calling context adds to the loss of speedup."""
+
+    loss: Annotated[list[float | None], "Its exclusive time beyond perfect scaling, as a share of the run's time"]
+    inclusive_loss: Annotated[list[float | None], "The same of its inclusive time"]
+
+
+class ContextChange(ContextTimes):
+    """How a calling context has changed."""
+
+    change_ns: Annotated[int, "Of the mean thread's exclusive time in it"]
+
+
+def path_words(context: ContextTimes) -> str:
+    """`MPI_Allreduce in dot in solve`: a context and its nearest callers."""
+    return " in ".join(context["path"][: -_NAMES_SHOWN - 1 : -1])
 
 
 class PredictedSpeedup(TypedDict):
@@ -156,6 +185,7 @@ class Scaling(Overview):
     limit: Annotated[Limit | None, "Null if no factor has fallen by 2%"]
     loop_limit: Annotated[Limit | None, "The same for the main loop alone, whatever the scope"]
     losses: Annotated[list[Loss], "The 40 largest, and the remainders"]
+    contexts: Annotated[list[ContextLoss] | None, "The loss by calling context; null if a run names no function"]
     predictions: Annotated[list[Prediction], "One for each size asked for"]
     fit: Fit
 
@@ -211,6 +241,7 @@ class Difference(TypedDict):
     factors: Annotated[list[FactorChange], "The change, split among the finest factors and the number of threads"]
     loops: Annotated[list[LoopChange], "Without those that are doubtful in either run"]
     changes: Annotated[list[PartChange], "The change, split among clusters and calls"]
+    contexts: Annotated[list[ContextChange] | None, "The change by calling context; null if a run names no function"]
 
 
 class Silhouette(TypedDict):
