@@ -59,7 +59,7 @@ NOTHING = Encoded(np.zeros(PADDING, np.uint8), np.zeros(1, np.int64), np.empty(0
 
 
 def padded(content: bytes) -> np.ndarray:
-    return np.frombuffer(bytearray(content) + bytes(PADDING), np.uint8)
+    return np.concatenate([np.frombuffer(content, np.uint8), NOTHING.data])
 
 
 def parse(content: bytes, layouts: np.ndarray = r.EVENT_LAYOUTS, ticks: np.ndarray | int = 0) -> Encoded:

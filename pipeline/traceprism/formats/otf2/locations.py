@@ -116,6 +116,11 @@ def resolve(files: Files, location: int, table: int, ids: np.ndarray, local: int
     return find(ids, 0, len(ids), mapped(files, location, table, local))
 
 
+def has_offsets(files: Files, location: int) -> bool:
+    """Whether `corrected` changes any of its times."""
+    return bool(files.tables[_TABLES * location + CLOCK + 1] > files.tables[_TABLES * location + CLOCK])
+
+
 @tight_kernel
 def corrected(files: Files, location: int, ticks: int) -> int:
     """A time with the location's clock offsets applied: linear between them, and beyond the first and the last."""

@@ -19,6 +19,7 @@ from traceprism.support.jit import kernel, rare_kernel, tight_kernel
 
 U = np.uint64
 NONE, MISSING = -2, -1  # in place of a partner: the record takes none, or it has none among these records
+_RECENT_SERIES = 16  # more communicators than a loop usually takes turns on
 _MAX_SEARCH = 1024  # openers tried for one closer, so that no input takes quadratic time
 
 
@@ -134,10 +135,12 @@ def pair(events: Encoded, rules: np.ndarray) -> Pairs:
 
 
 def outline(events: Encoded, rules: np.ndarray) -> tuple[Encoded, np.ndarray]:
-    """The outline, and the series of each collective or team that it leaves out: its closer's kind << 32 | its id."""
-    pairs = pair(events, rules)
-    rows, series = _outline(events.data, events.starts, events.kinds, rules, LAYOUTS, *pairs)
-    return events.take(rows), series
+    """The outline, and rows that count the collectives and teams which it leaves out.
+
+    A row is a series, as its closer's kind << 32 | its local id, and a count. A series may have several rows.
+    """
+    rows, counts = _outline(events.data, events.starts, events.kinds, rules, LAYOUTS, *pair(events, rules))
+    return events.take(rows), counts
 
 
 @kernel
@@ -168,7 +171,7 @@ def _link(
     """The open records are in a hash table: `latest` has each bucket's last one, and `earlier` the one before each."""
     opener, closer, earlier = links[0], links[1], links[2]
     for row in range(len(kinds)):
-        rule, start, end, key = rules[kinds[row]], starts[row], starts[row + 1], 0
+        rule, start, end, key = rules[kinds[U(row)]], starts[U(row)], starts[U(row + 1)], 0
         opener[row] = closer[row] = NONE
         if rule[CLOSES]:
             key = _key(data, start, end, layouts, rule[CLOSES], rule[CLOSE_KEY], fields)
@@ -229,7 +232,7 @@ def _outline(
     opener: np.ndarray,
     closer: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    rows, series = np.empty(len(kinds), np.int64), np.empty(len(kinds), np.int64)
+    rows, counts = np.empty(len(kinds), np.int64), np.empty((len(kinds), 2), np.int64)
     fields, outlined, counted = np.zeros(r.MAX_FIELDS, np.int64), 0, 0
     for row in range(len(kinds)):
         kind = kinds[row]
@@ -243,6 +246,17 @@ def _outline(
         elif rules[kind, SERIES_FIELD] >= 0:
             begin = locate(data, starts[row], starts[row + 1], layouts)[1]
             if read_fields(data, begin, starts[row + 1], layouts[kind], fields):
-                series[counted] = np.int64(kind) << 32 | fields[rules[kind, SERIES_FIELD]] & 0xFFFFFFFF
-                counted += 1
-    return rows[:outlined], series[:counted]
+                series = np.int64(kind) << 32 | fields[rules[kind, SERIES_FIELD]] & 0xFFFFFFFF
+                counted = _count(counts, counted, series)
+    return rows[:outlined], counts[:counted]
+
+
+@tight_kernel
+def _count(counts: np.ndarray, used: int, series: int) -> int:
+    """Add one to a recent row of the series, or else start a row. Returns the number of rows."""
+    for row in range(max(used - _RECENT_SERIES, 0), used):
+        if counts[row, 0] == series:
+            counts[row, 1] += 1
+            return used
+    counts[used, 0], counts[used, 1] = series, 1
+    return used + 1

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from traceprism.formats.otf2 import records as r
 from traceprism.formats.otf2.archive import Archive
@@ -25,7 +26,7 @@ from traceprism.formats.otf2.encoded import (
     split,
     unpack_ticks,
 )
-from traceprism.formats.otf2.locations import Files, corrected, local_tables
+from traceprism.formats.otf2.locations import Files, corrected, has_offsets, local_tables
 from traceprism.formats.otf2.pairing import outline
 from traceprism.formats.otf2.ticks import LocationClock
 from traceprism.model.window import EVERYTHING, Window
@@ -36,10 +37,13 @@ from traceprism.support.errors import InputError
 from traceprism.support.jit import rare_kernel
 
 SEGMENT_EVENTS = 1 << 14  # a cut reads a whole segment at each edge of each location
-_GROUP_BYTES = 1 << 19  # of a row group
+_GROUP_BYTES = 1 << 18  # of a row group
+_CODEC = pa.Codec("zstd", -1)  # on these records as fast as the tables' LZ4, and two fifths smaller
 
 # One task writes a file of each, with the same name, in the order of threads and then of time.
-SEGMENTS = Layout("otf2_segments", {"records": "O", "ticks": "O"}, thread=None, repetitive=("records", "ticks"))
+SEGMENTS = Layout(  # `records` is compressed from `size` bytes
+    "otf2_segments", {"records": "O", "size": "i8", "ticks": "O"}, thread=None, repetitive=("records", "ticks")
+)
 # Row for row beside SEGMENTS: its outline, and pairs of a series and a count. See `pairing.outline`.
 OUTLINES = Layout(
     "otf2_outlines",
@@ -88,18 +92,21 @@ class SegmentWriter:
             self._tables[LOCAL.name].add(thread, self._local_definitions(location) if events else b"")
             latest = -(2**63)
             for segment in self._segments(location, events):
-                latest = _correct(files, row, latest, *segment)
+                latest = _correct(files, row, latest, *segment) if has_offsets(files, row) else latest
                 begin, end = clock.nanoseconds(segment.ticks[[0, -1]]).tolist()
                 if begin > horizon:
                     break
                 if end > horizon:
                     segment, end = segment.take(np.flatnonzero(clock.nanoseconds(segment.ticks) <= horizon)), horizon
-                unpaired, series = outline(segment, self._rules)
-                counts = np.array(np.unique(series, return_counts=True))
-                self._tables[SEGMENTS.name].add(*_packed(segment))
-                self._tables[OUTLINES.name].add(thread, begin, end, *_packed(unpaired), counts.tobytes())
+                self._add(thread, begin, end, segment)
         except FileNotFoundError as error:
             raise InputError(f"{error.filename}: changed while it was read") from None
+
+    def _add(self, thread: int, begin: int, end: int, segment: Encoded) -> None:
+        content, (unpaired, counts) = segment.data[: segment.starts[-1]], outline(segment, self._rules)
+        ticks, outline_ticks = (pack_ticks(events.ticks).tobytes() for events in (segment, unpaired))
+        self._tables[SEGMENTS.name].add(_CODEC.compress(content, asbytes=True), len(content), ticks)
+        self._tables[OUTLINES.name].add(thread, begin, end, unpaired.content(), outline_ticks, counts.tobytes())
 
     def _local_definitions(self, location: int) -> bytes:
         if not (path := Path(self._archive.location_file(location, ".def"))).is_file():
@@ -124,10 +131,6 @@ class SegmentWriter:
 
     def close(self) -> dict[str, list[Part]]:
         return {name: table.close() for name, table in self._tables.items()}
-
-
-def _packed(events: Encoded) -> tuple[bytes, bytes]:
-    return events.content(), pack_ticks(events.ticks).tobytes()
 
 
 def _unpacked(records: bytes, ticks: bytes) -> Encoded:
@@ -164,7 +167,8 @@ class _SegmentFile:
         group = int(np.searchsorted(self._starts, row, side="right")) - 1
         if group != self._held[0]:
             self._held = group, self._file.read(group)
-        return _unpacked(*(column[row - self._starts[group]] for column in self._held[1].values()))
+        records, size, ticks = (column[row - self._starts[group]] for column in self._held[1].values())
+        return _unpacked(_CODEC.decompress(records, size), ticks)
 
 
 class StoredLocation:
@@ -201,8 +205,7 @@ class StoredLocation:
 
     def series_counts(self, segments: range) -> np.ndarray:
         """Series above their counts, of what the outlines of `segments` leave out. A series may recur."""
-        parts = [np.frombuffer(counts, np.int64).reshape(2, -1) for counts in self._outlines["series"][segments]]
-        return np.concatenate([np.empty((2, 0), np.int64), *parts], axis=1)
+        return np.frombuffer(b"".join(self._outlines["series"][segments]), np.int64).reshape(-1, 2).T
 
 
 def stored_batches(store: Store, threads: Window = EVERYTHING) -> list[str]:

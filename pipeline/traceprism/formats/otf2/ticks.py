@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from traceprism.support.jit import kernel
+
 _LIMIT = 3e18  # of a time, so that a sum of two fits in 64 bits
 
 
@@ -19,13 +21,20 @@ class LocationClock:
 
     def nanoseconds(self, ticks: np.ndarray) -> np.ndarray:
         """The store's times for those that `otf2-print` shows. The arithmetic is the interpreter's."""
-        elapsed = ((ticks - self.origin_ticks) * self.ns_per_tick * (1 + self.drift)).clip(-_LIMIT, _LIMIT)
-        return (self.origin_ns + self.offset_ns + np.rint(elapsed).astype(np.int64)).clip(min=0)
+        return _rescaled(ticks, self.origin_ticks, self.ns_per_tick, 1 + self.drift, self.origin_ns + self.offset_ns)
 
     def ticks_at(self, nanoseconds: np.ndarray) -> np.ndarray:
         """The nearest ticks of the aligned clock."""
-        elapsed = ((nanoseconds - self.origin_ns) / self.ns_per_tick).clip(-_LIMIT, _LIMIT)
-        return (self.origin_ticks + np.rint(elapsed).astype(np.int64)).clip(min=0)
+        return _rescaled(nanoseconds, self.origin_ns, 1 / self.ns_per_tick, 1.0, self.origin_ticks)
 
     def aligned(self, ticks: np.ndarray) -> np.ndarray:
-        return self.ticks_at(self.nanoseconds(ticks)) if self.offset_ns or self.drift else ticks.clip(min=0)
+        return self.ticks_at(self.nanoseconds(ticks)) if self.offset_ns or self.drift else np.maximum(ticks, 0)
+
+
+@kernel
+def _rescaled(times: np.ndarray, origin: int, scale: float, stretch: float, new_origin: int) -> np.ndarray:
+    rescaled = np.empty(len(times), np.int64)
+    for row in range(len(times)):
+        elapsed = min(max((times[row] - origin) * scale * stretch, -_LIMIT), _LIMIT)
+        rescaled[row] = max(new_origin + np.int64(np.rint(elapsed)), 0)
+    return rescaled
