@@ -27,9 +27,8 @@ from traceprism.formats.otf2.marks import MarksByThread, with_marks
 from traceprism.formats.otf2.naming import DefinitionRows, metric_rows
 from traceprism.formats.otf2.pairing import pairing_rules
 from traceprism.formats.otf2.segments import StoredLocation, stored_batches, stored_locations
-from traceprism.formats.otf2.split_messages import ends_across_edges
 from traceprism.formats.otf2.ticks import LocationClock
-from traceprism.formats.otf2.together import find_quotas
+from traceprism.formats.otf2.together import ends_across_edges, find_quotas
 from traceprism.model.vocabulary import EventType, Role
 from traceprism.model.window import Window
 from traceprism.runtime.graph import stream_map
@@ -83,7 +82,8 @@ class _Source:
 def _cutting(source: _Source, selection: Selection) -> Cutting:
     store, clocks = source.store, source.clocks
     rules, definitions = pairing_rules(originals.stored_facts(store)["records"]), originals.stored_definitions(store)
-    cutting = Cutting(selection, definitions, rules, ends_across_edges(store, selection))
+    kept_ranks = selection.keeps_ranks(np.arange(store.manifest.ranks if selection.ranks else 0))
+    cutting = Cutting(selection, definitions, rules, kept_ranks, ends_across_edges(store, selection))
 
     def cuts(batch: str) -> Iterator[LocationCut]:
         return (LocationCut(location, clocks[location.thread], cutting) for location in stored_locations(store, batch))

@@ -5,13 +5,15 @@ import numpy as np
 from traceprism.formats.otf2 import records as r
 from traceprism.formats.otf2.decoder import find, number
 from traceprism.formats.otf2.definitions import Definitions
-from traceprism.formats.otf2.encoded import Encoded, encode, parse
+from traceprism.formats.otf2.encoded import Encoded, encode, kind_mask, parse
+from traceprism.formats.otf2.judging import Piece
 from traceprism.formats.otf2.locations import CONTEXTS, METRICS
-from traceprism.formats.otf2.pairing import LAYOUTS, Pairs
+from traceprism.formats.otf2.pairing import LAYOUTS
 from traceprism.formats.otf2.segments import StoredLocation
 
 _CLOSERS = {r.CONTEXT_ENTER: r.CONTEXT_LEAVE, r.TEAM_BEGIN: r.TEAM_END, r.FORK: r.JOIN, r.ENTER: r.LEAVE}
-NESTING = list(_CLOSERS)
+NESTING = kind_mask(*_CLOSERS)
+_READ_AT = kind_mask(r.ENTER, r.LEAVE, r.CONTEXT_ENTER, r.CONTEXT_LEAVE)
 _MAX_UNWIND = 1 << 16  # which also ends a walk through contexts that are their own ancestors
 _UNWIND_LAYOUTS = r.layouts({r.CONTEXT_ENTER: "nn", r.SAMPLE: "nnn"})
 
@@ -36,34 +38,37 @@ class EdgeReadings:
 
     def __init__(self, location: StoredLocation, definitions: Definitions) -> None:
         self._location, self._modes = location, definitions.synchronous_modes
+        self._has_increases = any(r.SINCE_LAST in modes for modes in self._modes.values())
 
-    def at(self, events: Encoded, pairs: Pairs, time: np.ndarray, edge: int, later: int) -> tuple[bytes, bytes]:
+    def at(self, piece: Piece, edge: int, later: int) -> tuple[bytes, bytes]:
         """The readings at the time `edge`, between the last ones before the time `later` and the next.
 
         There is one for each metric that is read at entries and exits. They come twice: as first read, and as read
         again at once. The two differ for a metric that counts since its last reading.
         """
-        rows = np.flatnonzero((events.kinds == r.METRIC) & (time < later))
-        rows = rows[(pairs.closer[rows] < 0) | (time[pairs.closer[rows]] >= later)]
+        events, _, closer, time = piece
+        rows = ((events.kinds == r.METRIC) & (time < later)).nonzero()[0]
+        rows = rows[(closer[rows] < 0) | (time[closer[rows]] >= later)]
         made = [b"", b""]
-        for row, after in zip(rows.tolist(), pairs.closer[rows].tolist(), strict=True):
+        for row, after in zip(rows.tolist(), closer[rows].tolist(), strict=True):
             metric, modes, before = self._reading(events, row)
             following = self._reading(events, after)[2] if after >= 0 else []
-            share = (edge - time[row]) / (time[after] - time[row]) if len(following) == len(before) > 0 else 0
+            share = int(edge - time[row]) / int(time[after] - time[row]) if len(following) == len(before) > 0 else 0
             for again in (False, True) if modes else ():
                 members = zip(modes, before, following if share else before, strict=True)
                 values = [_between(*member, share, again=again) for member in members]
                 made[again] += encode(r.METRIC, "nbv", [metric, len(values), values])
         return made[0], made[1]
 
-    def first_inside(self, events: Encoded, pairs: Pairs, time: np.ndarray, begin: int) -> tuple[np.ndarray, Encoded]:
+    def first_inside(self, piece: Piece, begin: int) -> tuple[np.ndarray, Encoded]:
         """The first readings after `begin` that count since the last one, lowered to their share since `begin`."""
-        rows = np.flatnonzero((events.kinds == r.METRIC) & (time >= begin) & (pairs.opener >= 0))
+        events, opener, _, time = piece
+        rows = np.flatnonzero(self._has_increases & (events.kinds == r.METRIC) & (time >= begin) & (opener >= 0))
         changed, made = [], []
-        for row in rows[time[pairs.opener[rows]] < begin].tolist():
+        for row in rows[time[opener[rows]] < begin].tolist():
             metric, modes, values = self._reading(events, row)
             if r.SINCE_LAST in modes:
-                share = (time[row] - begin) / (time[row] - time[pairs.opener[row]])
+                share = (time[row] - begin) / (time[row] - time[opener[row]])
                 values = [
                     _between(mode, value, value, share, again=False) for mode, value in zip(modes, values, strict=True)
                 ]
@@ -86,7 +91,7 @@ def after_readings(events: Encoded, first: bytes, again: bytes, ticks: int) -> E
     """With readings before each entry and exit, where Score-P puts them and Scalasca wants them; or else just once."""
     if not first:
         return events
-    places = np.flatnonzero(np.isin(events.kinds, (r.ENTER, r.LEAVE, r.CONTEXT_ENTER, r.CONTEXT_LEAVE)))
+    places = _READ_AT[events.kinds].nonzero()[0]
     places = places if len(places) else np.array([len(events.kinds) if ticks < 0 else 0])
     readings = parse(first + again * (len(places) - 1), ticks=ticks)
     return events.inserted(places.repeat(len(readings.kinds) // len(places)), readings)
@@ -113,6 +118,8 @@ def rewound(events: Encoded, reopened: int, location: StoredLocation, definition
     A distance says how much of a stack is new since the last such event, which the cut has left out.
     """
     rows = np.flatnonzero((events.kinds >= r.CONTEXT_ENTER) & (events.kinds <= r.SAMPLE))
+    if not len(rows):
+        return events
     ids, parents = definitions.lookup.context_ids, definitions.lookup.context_parents
     rows = rows[: np.searchsorted(rows, reopened) + 1]
     rows, made, entered = rows[events.kinds[rows] != r.CONTEXT_LEAVE], [], r.UNDEFINED

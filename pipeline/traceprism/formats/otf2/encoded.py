@@ -44,8 +44,7 @@ class Encoded(NamedTuple):
     def inserted(self, places: np.ndarray, others: Encoded, without: np.ndarray | None = None) -> Encoded:
         """With each of `others` before the row at its place, which must not fall, and the rows `without` left out."""
         count = len(self.kinds)
-        rows = np.insert(np.arange(count), places, count + np.arange(len(places)))
-        return join([self, others]).take(rows if without is None else rows[~np.isin(rows, without)])
+        return join([self, others]).take(_interleaved(count, places, _NO_ROWS if without is None else without))
 
     def replaced(self, rows: np.ndarray, others: Encoded) -> Encoded:
         return self.inserted(rows, others, rows) if len(rows) else self
@@ -58,12 +57,22 @@ class Encoded(NamedTuple):
 NOTHING = Encoded(np.zeros(PADDING, np.uint8), np.zeros(1, np.int64), np.empty(0, np.uint8), np.empty(0, np.int64))
 
 
+_NO_ROWS = np.empty(0, np.int64)
+
+
+def kind_mask(*kinds: int) -> np.ndarray:
+    """Indexed by kind: whether it is one of these."""
+    return np.isin(np.arange(256), kinds)
+
+
 def padded(content: bytes) -> np.ndarray:
     return np.concatenate([np.frombuffer(content, np.uint8), NOTHING.data])
 
 
 def parse(content: bytes, layouts: np.ndarray = r.EVENT_LAYOUTS, ticks: np.ndarray | int = 0) -> Encoded:
     """Whole records that follow each other, as `Encoded.content` or `encode` gives them."""
+    if not content:
+        return NOTHING
     data, timed = padded(content), layouts is r.EVENT_LAYOUTS
     found = Encoded(*split(data, 0, len(content), layouts, timed, ALL, 0)[:4])
     found.ticks[:] = ticks
@@ -216,6 +225,22 @@ def _split(
             kinds[U(count)], ticks[U(count)], starts[U(count + 1)] = kind, now, filled
             count += 1
     return count, at
+
+
+@kernel
+def _interleaved(count: int, places: np.ndarray, without: np.ndarray) -> np.ndarray:
+    """The rows 0 to `count` but the sorted `without`, with the rows after them at their places."""
+    rows, filled, added, skipped = np.empty(count + len(places), np.int64), 0, 0, 0
+    for row in range(count + 1):
+        while added < len(places) and places[added] <= row:
+            rows[filled] = count + added
+            filled, added = filled + 1, added + 1
+        if skipped < len(without) and without[skipped] == row:
+            skipped += 1
+        elif row < count:
+            rows[filled] = row
+            filled += 1
+    return rows[:filled]
 
 
 @kernel

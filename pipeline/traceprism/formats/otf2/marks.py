@@ -69,7 +69,10 @@ def with_marks(
         assert piece
         until = piece.ticks[-1] if following else 2**63 - 1
         while (not len(due) or ticks[-1] < until) and (more := next(runs, None)) is not None:
-            due, ticks = np.concatenate([due, more]), np.r_[ticks, clock.ticks_at(more["time_ns"])]
+            due, ticks = (
+                np.concatenate([due, more]) if len(due) else more,
+                np.concatenate([ticks, clock.ticks_at(more["time_ns"].copy())]),
+            )
         if count := int(np.searchsorted(ticks, until)):
             times, metrics = ticks[:count].clip(piece.ticks[0], piece.ticks[-1]), due["mark"][:count].astype(np.int64)
             events = _metric_events(metrics + first_metric, due["value"][:count].astype(np.int64))

@@ -17,6 +17,7 @@ from traceprism.formats.otf2 import records as r
 from traceprism.formats.otf2.archive import Archive
 from traceprism.formats.otf2.decoder import PADDING, full, put_full
 from traceprism.formats.otf2.encoded import (
+    NOTHING,
     Encoded,
     join,
     pack_ticks,
@@ -185,7 +186,7 @@ class StoredLocation:
     @cached_property
     def mappings(self) -> list[np.ndarray]:
         """See `locations.local_tables`."""
-        rows = np.flatnonzero(self.definitions.kinds == r.MAPPING)
+        rows = (self.definitions.kinds == r.MAPPING).nonzero()[0]
         return local_tables(self.definitions.data, self.definitions.fields(rows, r.LOCAL_LAYOUTS))
 
     def global_ids(self, table: int, ids: np.ndarray) -> np.ndarray:
@@ -196,10 +197,13 @@ class StoredLocation:
         return np.where(keys[at] == ids, values[at], ids)
 
     def events(self, segments: range) -> Encoded:
-        assert self._file or not segments
-        return join([self._file.read(row) for row in self._outlines["row"][segments]] if self._file else [])
+        return join(
+            [self._file.read(row) for row in self._outlines["row"][segments]] if self._file and segments else []
+        )
 
     def outlines(self, segments: range) -> Encoded:
+        if not segments:
+            return NOTHING
         rows = take(self._outlines, slice(segments.start, segments.stop))
         return join(list(map(_unpacked, rows["records"], rows["ticks"], strict=True)))
 

@@ -36,5 +36,5 @@ def _rescaled(times: np.ndarray, origin: int, scale: float, stretch: float, new_
     rescaled = np.empty(len(times), np.int64)
     for row in range(len(times)):
         elapsed = min(max((times[row] - origin) * scale * stretch, -_LIMIT), _LIMIT)
-        rescaled[row] = max(new_origin + np.int64(np.rint(elapsed)), 0)
+        rescaled[row] = np.maximum(new_origin + np.int64(np.rint(elapsed)), 0)
     return rescaled
