@@ -96,7 +96,7 @@ def messy_run(seed, ranks=3, steps=40, *, faults=False):
     rng, records = random.Random(seed), []
 
     def readings():
-        return (INS, rng.randrange(1, 10**6), CYC, rng.randrange(1, 10**6))[: rng.choice([4, 4, 4, 2])]
+        return (INS, rng.randrange(1, 10**6), CYC, rng.randrange(10**5, 10**6))[: rng.choice([4, 4, 4, 2])]
 
     for rank in range(ranks):
         time, depth = rng.randrange(50), 0

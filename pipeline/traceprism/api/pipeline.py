@@ -14,16 +14,19 @@ import numpy as np
 from traceprism.api.stages import describe_trace
 from traceprism.calltree.naming import with_names
 from traceprism.calltree.stage import build_call_tree
+from traceprism.causes.stage import find_causes
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.findings.ranking import rank_findings
+from traceprism.focus.stage import FocusTotals, measure_focus
 from traceprism.formats.table import WRITERS, reader_of, vocabulary_of
 from traceprism.metrics.stage import Timeline, measure_metrics, metrics_inputs
-from traceprism.model.results.findings import Finding
-from traceprism.model.results.structure import MeasuredRegion, is_doubtful, main_loop, sure_main_loop
+from traceprism.model.results.causes import Causes
+from traceprism.model.results.invariants import enforce_invariants
+from traceprism.model.results.structure import MeasuredRegion, main_loop
 from traceprism.model.results.summary import FORMAT_VERSION, Measurements, StageResults, Summary
 from traceprism.model.results.trace import Trace
-from traceprism.replay.stage import replay_run
+from traceprism.replay.stage import read_pieces, replay_run, waits_table
 from traceprism.report.run import write_report
 from traceprism.runtime.graph import side_by_side
 from traceprism.runtime.workspace import SUMMARY, Stage, Workspace
@@ -35,8 +38,18 @@ from traceprism.structure import iterations
 from traceprism.structure.stage import find_structure
 from traceprism.support.atomic import replacing, write_json
 from traceprism.support.code_key import code_key, source_key
-from traceprism.support.layout import CALL_TREE, CLUSTERS, METRICS, REPLAY, REPORT, SIGNALS, STRUCTURE, TRIMMED
-from traceprism.support.stretches import union
+from traceprism.support.layout import (
+    CALL_TREE,
+    CAUSES,
+    CLUSTERS,
+    FOCUS,
+    METRICS,
+    REPLAY,
+    REPORT,
+    SIGNALS,
+    STRUCTURE,
+    TRIMMED,
+)
 
 _PROFILE_ROWS = 50
 
@@ -52,8 +65,9 @@ def analyze_bursts(workspace: Workspace, stored: Stage, bursts: Stage, settings:
         "profile": run.activity.index.profile()[:_PROFILE_ROWS],
         "settings": settings.model_dump(mode="json"),
     }
-    findings = rank_findings(measured, run.activity, workspace.path / iterations.FILE)
-    summary: Summary = {**measured, "findings": cast(list[Finding], findings)}
+    totals = FocusTotals(workspace.path / FOCUS)
+    findings = rank_findings(measured, run.activity, totals, workspace.path / iterations.FILE)
+    enforce_invariants(summary := Summary(**measured, findings=findings, violations=[]))
     write_report(workspace.claim(REPORT), summary, stored.result["path"])
     write_json(workspace.claim(SUMMARY), summary, readable=True)
     return summary
@@ -72,16 +86,19 @@ class _Run:
         with side_by_side() as start:
             structure, signals = start(self._structure), start(self._signals)
             metrics = start(lambda: self._metrics(structure.result()))
-            clusters = self._clusters(structure)
+            focus = start(lambda: self._focus(structure.result()))
+            clusters = self._clusters(structure, focus)
             trimmed = start(self._trim, structure.result(), clusters)
-            replay = self._replay(structure.result(), clusters)
-            tree = self._call_tree(structure.result(), clusters, replay)
+            replay = self._replay(structure.result(), focus.result(), clusters)
+            causes = start(self._causes, focus.result(), replay)
+            tree = self._call_tree(structure.result(), focus.result(), clusters, replay)
+            traced_back = causes.result().result
             cuts = [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result().result]
             found = {"metrics": metrics.result().result, "clustering": clusters.result, "trimmed": cuts}
             found["signals"] = signals.result().result
         with replacing(self.workspace.claim(iterations.FILE)) as copy:
             shutil.copyfile(replay.path / iterations.FILE, copy)
-        return with_names(structure.result().result | replay.result | found, tree.result)
+        return with_names(structure.result().result | replay.result["results"] | traced_back | found, tree.result)
 
     def _stage(self, name: str, after: Stage, inputs: object, build: Callable, *uses: Callable) -> Stage:
         """Keyed by this file, and by the modules of a partial builder's function and of whatever else it `uses`."""
@@ -97,24 +114,29 @@ class _Run:
         build = partial(find_structure, self.store, self.activity, settings=self.settings.structure)
         return self._stage(STRUCTURE, self.bursts, self.settings.structure.model_dump(), build)
 
-    def _clusters(self, structure: Future[Stage]) -> Stage:
-        """Only the clusters' order and trends wait for the structure."""
+    def _focus(self, structure: Stage) -> Stage:
+        regions, table = _loops(structure)
+        build = partial(
+            measure_focus, self.store, self.activity, settings=self.settings.focus, regions=regions, table=table
+        )
+        return self._stage(FOCUS, structure, self.settings.focus.model_dump(), build)
+
+    def _clusters(self, structure: Future[Stage], focus: Future[Stage]) -> Stage:
+        """Only the clusters' order and trends wait for the structure and the focus."""
 
         def main_iterations() -> np.ndarray | None:
             regions, table = _loops(structure.result())
             return iterations.read_edges(table, main["id"]) if (main := main_loop(regions)) else None
 
-        def focus() -> np.ndarray:
-            regions = _loops(structure.result())[0]
-            loops = [loop for loop in regions if not is_doubtful(loop)] if sure_main_loop(regions) else []
-            return union(np.array([(loop["begin_ns"], loop["end_ns"]) for loop in loops]))
+        def stretches() -> np.ndarray:
+            return FocusTotals(focus.result().path).stretches
 
         settings = self.settings.clustering
         build = partial(
-            cluster_bursts, self.store, self.activity, settings=settings, iterations=main_iterations, focus=focus
+            cluster_bursts, self.store, self.activity, settings=settings, iterations=main_iterations, focus=stretches
         )
-        inputs = [stage_inputs(settings), self.settings.structure.model_dump()]
-        return self._stage(CLUSTERS, self.bursts, inputs, build, find_structure)
+        inputs = [stage_inputs(settings), self.settings.structure.model_dump(), self.settings.focus.model_dump()]
+        return self._stage(CLUSTERS, self.bursts, inputs, build, find_structure, measure_focus)
 
     def _metrics(self, structure: Stage) -> Stage:
         settings, bins = self.settings.metrics, self.settings.signals.bins
@@ -122,20 +144,33 @@ class _Run:
         build = partial(measure_metrics, self.store, self.activity, settings=settings, bins=bins, timeline=timeline)
         return self._stage(METRICS, structure, metrics_inputs(settings, bins), build)
 
-    def _replay(self, structure: Stage, clusters: Stage) -> Stage:
-        def build(folder: Path) -> object:
-            return replay_run(self.store, self.activity, folder, settings, *_loops(structure), clusters.path)
+    def _replay(self, structure: Stage, focus: Stage, clusters: Stage) -> Stage:
+        settings, given = self.settings.replay, (focus.result, FocusTotals(focus.path).stretches)
+        build = partial(
+            replay_run,
+            self.store,
+            self.activity,
+            settings=settings,
+            focus=given,
+            loops=_loops(structure),
+            clusters=clusters.path,
+        )
+        return self._stage(REPLAY, clusters, settings.model_dump(), build)
 
-        settings = self.settings.replay
-        return self._stage(REPLAY, clusters, settings.model_dump(), build, replay_run)
+    def _causes(self, focus: Stage, replay: Stage) -> Stage:
+        def build(_: Path) -> Causes:
+            stretches = FocusTotals(focus.path).stretches
+            return find_causes(self.activity, self.store.span, stretches, read_pieces(replay.result), replay.path)
 
-    def _call_tree(self, structure: Stage, clusters: Stage, replay: Stage) -> Stage:
+        return self._stage(CAUSES, replay, None, build, find_causes)
+
+    def _call_tree(self, structure: Stage, focus: Stage, clusters: Stage, replay: Stage) -> Stage:
         def build(folder: Path) -> object:
             regions, table = _loops(structure)
             loops = {region["id"]: iterations.read_edges(table, region["id"]) for region in regions}
-            focus = np.array([[self.store.span.begin, self.store.span.end]])
+            stretches, waits = FocusTotals(focus.path).stretches, waits_table(replay.result, replay.path)
             inputs = self.store, vocabulary_of(self.store), self.activity, folder
-            return build_call_tree(*inputs, focus=focus, loops=loops, clusters=clusters.path, waits=None)
+            return build_call_tree(*inputs, focus=stretches, loops=loops, clusters=clusters.path, waits=waits)
 
         return self._stage(CALL_TREE, replay, None, build, build_call_tree)
 

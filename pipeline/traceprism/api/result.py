@@ -15,17 +15,19 @@ lazy from pyarrow.compute import field
 from traceprism.api.result_display import headline, html_summary
 from traceprism.api.result_folder import Snapshot
 from traceprism.model.results.call_tree import CallTree, Traffic
+from traceprism.model.results.causes import CriticalPath, IdleCause, RootCause
 from traceprism.model.results.clustering import Clustering
 from traceprism.model.results.cuts import LoopCut
-from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.efficiency import RunEfficiency
 from traceprism.model.results.findings import Finding
+from traceprism.model.results.focus import Focus
 from traceprism.model.results.metrics import Metrics
 from traceprism.model.results.signals import Signals
 from traceprism.model.results.structure import Phase, Region
 from traceprism.model.results.summary import FORMAT_VERSION, SettingValues, Summary
 from traceprism.model.results.trace import ProfileRow, Trace
 from traceprism.model.results.upgrade import upgraded
-from traceprism.model.results.waits import Communication, Waits
+from traceprism.model.results.waits import Communication, MpiTime, Waits
 from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.workspace import SUMMARY
 from traceprism.support.errors import InputError
@@ -96,7 +98,19 @@ class Result(Mapping[str, Any]):
     @overload
     def __getitem__(self, field: Literal["trace"]) -> Trace: ...
     @overload
-    def __getitem__(self, field: Literal["efficiency"]) -> Efficiency: ...
+    def __getitem__(self, field: Literal["efficiency"]) -> RunEfficiency: ...
+    @overload
+    def __getitem__(self, field: Literal["focus"]) -> Focus: ...
+    @overload
+    def __getitem__(self, field: Literal["mpi_time"]) -> MpiTime | None: ...
+    @overload
+    def __getitem__(self, field: Literal["root_causes"]) -> list[RootCause] | None: ...
+    @overload
+    def __getitem__(self, field: Literal["critical_path"]) -> CriticalPath | None: ...
+    @overload
+    def __getitem__(self, field: Literal["idle_threads"]) -> list[IdleCause] | None: ...
+    @overload
+    def __getitem__(self, field: Literal["violations"]) -> list[str]: ...
     @overload
     def __getitem__(self, field: Literal["regions"]) -> list[Region]: ...
     @overload

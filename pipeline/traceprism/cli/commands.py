@@ -29,6 +29,13 @@ OutputTrace = Annotated[
 def analyze(
     trace: Trace,
     output: OutputFolder,
+    begin: Annotated[
+        str | None, Option("--from", metavar="TIME", help="Focus on the time from here, such as 1.5s.")
+    ] = None,
+    end: Annotated[str | None, Option("--to", metavar="TIME", help="And up to here.")] = None,
+    region: Annotated[
+        int | None, Option(metavar="ID", help="Focus on this loop; by default on the main loops.")
+    ] = None,
     config: Config = None,
     overrides: Overrides = None,
     salvage: Salvage = False,
@@ -36,7 +43,12 @@ def analyze(
     verbose: Verbose = False,
 ) -> None:
     """Find a trace's loops, clusters and efficiency, and cut it."""
-    settings = settings_of(config, overrides, salvage)
+    focus = [
+        f"focus.{key}={value}"
+        for key, value in {"begin": begin, "end": end, "region": region}.items()
+        if value is not None
+    ]
+    settings = settings_of(config, [*(overrides or ()), *focus], salvage)
     with show_progress(quiet=quiet, verbose=verbose):
         result = traceprism.analyze(trace, output, settings)
     show(text.summary_lines(result.summary, str(output)))

@@ -11,6 +11,7 @@ from traceprism.model.results.commands import TraceInfo
 from traceprism.model.results.cuts import LoopCut, WindowCut
 from traceprism.model.results.efficiency import Efficiency, rank_factors
 from traceprism.model.results.findings import Finding
+from traceprism.model.results.focus import focus_name
 from traceprism.model.results.metrics import Metrics
 from traceprism.model.results.structure import Region
 from traceprism.model.results.summary import Summary
@@ -49,7 +50,7 @@ def trace_lines(trace: StoredTrace, set_aside: Mapping[str, int] | None = None) 
 
 def summary_lines(summary: Summary, folder: str) -> list[str]:
     lines = [*trace_lines(summary["trace"], summary["trace"]["set_aside"]), "", *_finding_lines(summary["findings"])]
-    lines += ["", *_efficiency_lines(summary["efficiency"])]
+    lines += ["", *_focus_lines(summary), *(f"Withheld: {printable(breach)}" for breach in summary["violations"])]
     if unusual := summary["signals"]["unusual_ranks"]:
         lines.append(
             f"Ranks unlike the rest: {', '.join(map(str, unusual[:_ROWS]))}" + ", ..." * (len(unusual) > _ROWS)
@@ -63,12 +64,25 @@ def summary_lines(summary: Summary, folder: str) -> list[str]:
 
 
 def _finding_lines(findings: list[Finding]) -> list[str]:
-    lines = ["Findings" if findings else "No finding: nothing costs 2% of the run"]
+    lines = ["Findings" if findings else "No finding: none of the known causes costs 2% of the time"]
     for number, finding in enumerate(findings[:_FINDINGS], 1):
-        cost = format_duration(finding["cost_ns"]) + f", {finding['share']:.0%} of the run" * bool(finding["region"])
-        lines.append(printable(f"  {number}. {finding['title']} ({cost})"))
+        lines.append(printable(f"  {number}. {finding['title']} ({format_duration(finding['cost_ns'])})"))
         lines += textwrap.wrap(printable(finding["evidence"]), 115, initial_indent=" " * 5, subsequent_indent=" " * 5)
     return lines
+
+
+def _focus_lines(summary: Summary) -> list[str]:
+    """The focus's efficiency is the headline, with the whole run's beside it."""
+    focus, run = summary["focus"], summary["efficiency"]
+    if (time := focus["efficiency"]["runtime_ns"]) == run["runtime_ns"]:
+        return _efficiency_lines(run)
+    what = focus_name(focus) if focus["regions"] else focus["chosen"]
+    span = f"from {format_duration(focus['begin_ns'])} to {format_duration(focus['end_ns'])}"
+    return [
+        f"Focus: {what}, {span}, {percent(time / run['runtime_ns'])} of the run",
+        *_efficiency_lines(focus["efficiency"]),
+        f"Whole run: parallel efficiency {percent(run['parallel_efficiency'])}",
+    ]
 
 
 def _efficiency_lines(efficiency: Efficiency) -> list[str]:
@@ -82,7 +96,7 @@ def _efficiency_lines(efficiency: Efficiency) -> list[str]:
     else:
         lines = []
     factors = rank_factors(efficiency)
-    parts = ("serialization", "transfer") if factors["transfer_efficiency"] is not None else ("communication",)
+    parts = ("serialization", "transfer") if factors["serialization_efficiency"] is not None else ("communication",)
     named = [(name.replace("z", "s"), factors[f"{name}_efficiency"]) for name in parts]
     lines.append(product(whole, [("load balance", factors["load_balance"]), *named]))
     lines[0] += f"; IPC {efficiency['ipc']:.2f}" if efficiency["ipc"] else ""

@@ -120,7 +120,7 @@ def _measure(
     for (first, size), ((begin, end),), measured in zip(
         windows, edges, measure(activity, edges, "representative", calls=False), strict=True
     ):
-        own = measured.usage.efficiency()
+        own = cast(dict[str, Any], measured.usage.efficiency())
         error = {name: None if None in (own[name], whole[name]) else own[name] - whole[name] for name in _FACTORS}
         error["ipc"] = own["ipc"] / whole["ipc"] - 1 if own["ipc"] and whole["ipc"] else None
         error["period"] = float((end - begin) / size / (whole["runtime_ns"] / region["iterations"]) - 1)

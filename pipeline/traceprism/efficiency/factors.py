@@ -5,18 +5,21 @@ communication efficiency = max u / T, and parallel efficiency is their product. 
 network, communication efficiency is serialisation, max u / T', times transfer, T' / T.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 
+from traceprism.model.results.efficiency import Balance, Efficiency, Factors, MeasuredEfficiency, UsageFactors
 from traceprism.model.window import Window
 from traceprism.spans.activity import Activity
 from traceprism.store.selection import format_ranges
-from traceprism.support.arrays import Columns, exact_sum
+from traceprism.support.arrays import Columns, exact_sum, take
 
 _LISTED_RANKS = 1000
+_IDEAL = ("ideal_runtime_ns", "serialization_efficiency", "transfer_efficiency")
+_OTHER_TIME = 0.1  # in I/O, device calls and the like; with more, max u / T' would show those and not serialisation
 
 
 def ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -42,24 +45,45 @@ def replay_factors(totals: Columns) -> Columns:
     }
 
 
-def of_one(formula: Callable[..., Columns], totals: dict[str, Any], *arguments: Any) -> dict[str, float | None]:
+def _of_one(formula: Callable[..., Columns], totals: Mapping[str, object], *arguments: int) -> Factors:
     """Factors of a single row, with None for what is missing."""
     names = [name for name in totals if name.endswith(("_ns", "_instructions", "_cycles"))]
     ratios = formula({name: np.array([totals[name]], float) for name in names}, *arguments)
     return {name: None if np.isnan(value) else float(value) for name, (value,) in ratios.items()}
 
 
-def hybrid_factors(efficiency: dict[str, Any], outside_ns: np.ndarray) -> dict[str, float | None]:
-    """The multiplicative model, given for each thread its rank's time outside MPI.
+def complete_efficiency(
+    measured: MeasuredEfficiency,
+    ideal_ns: int | None,
+    reason: str | None,
+    outside_ns: np.ndarray | None,
+    *,
+    threaded: bool,
+) -> Efficiency:
+    """Add what the replay gives: the ideal time or the `reason` for none, and each thread's rank's time outside MPI."""
+    totals = {**measured, "ideal_runtime_ns": ideal_ns}
+    found, missing = _of_one(replay_factors, totals), dict.fromkeys(_IDEAL, reason) if reason else {}
+    longest = None if outside_ns is None else int(outside_ns.max())
+    other = ((longest or 0) - measured["useful_max_ns"]) / max(measured["runtime_ns"], 1)
+    if not (reason or threaded) and other > _OTHER_TIME:
+        found["serialization_efficiency"] = None
+        missing["serialization_efficiency"] = (
+            f"the busiest rank neither computes nor is in MPI for {other:.0%} of the time"
+        )
+    if measured["ipc"] is None:
+        missing["ipc"] = "instructions and cycles were not both counted"
+    hybrid = _hybrid_factors(totals, outside_ns) if threaded and outside_ns is not None else None
+    return cast(Efficiency, totals | found | {"outside_mpi_max_ns": longest, "hybrid": hybrid, "not_measured": missing})
 
-    MPI's factors count that time as useful. OpenMP's are what remains of the overall factors.
-    """
-    totals = efficiency | {"useful_total_ns": exact_sum(outside_ns), "useful_max_ns": outside_ns.max()}
-    mpi = of_one(factors, totals, len(outside_ns))
+
+def _hybrid_factors(totals: dict[str, object], outside_ns: np.ndarray) -> Factors:
+    """The multiplicative model. MPI's factors count the time outside MPI as useful, and OpenMP's are what remains."""
+    of_ranks = totals | {"useful_total_ns": exact_sum(outside_ns), "useful_max_ns": outside_ns.max()}
+    overall, mpi = (_of_one(factors, sums, len(outside_ns)) for sums in (totals, of_ranks))
     del mpi["ipc"]
-    openmp = {name: efficiency[name] / own if own and efficiency[name] else None for name, own in mpi.items()}
-    mpi |= of_one(replay_factors, totals)
-    return {f"{level}_{name}": own for level, all_ in (("mpi", mpi), ("openmp", openmp)) for name, own in all_.items()}
+    openmp = {name: whole / part if part and (whole := overall[name]) else None for name, part in mpi.items()}
+    mpi |= _of_one(replay_factors, of_ranks)
+    return {f"mpi_{name}": share for name, share in mpi.items()} | {f"openmp_{n}": share for n, share in openmp.items()}
 
 
 @dataclass(frozen=True)
@@ -80,8 +104,10 @@ class Usage:
             self.runtime_ns + other.runtime_ns, self.useful_ns + other.useful_ns, instructions or None, cycles or None
         )
 
-    def efficiency(self) -> dict[str, Any]:
-        """The summary's `efficiency` object."""
+    def measured(self, activity: Activity) -> MeasuredEfficiency:
+        return {**self.efficiency(), **self.balance(activity)}
+
+    def efficiency(self) -> UsageFactors:
         totals = {
             "runtime_ns": self.runtime_ns,
             "useful_total_ns": exact_sum(self.useful_ns),
@@ -89,9 +115,9 @@ class Usage:
             "useful_instructions": self.instructions,
             "useful_cycles": self.cycles,
         }
-        return totals | of_one(factors, totals, len(self.useful_ns))
+        return cast(UsageFactors, totals | _of_one(factors, totals, len(self.useful_ns)))
 
-    def balance(self, activity: Activity) -> dict[str, Any]:
+    def balance(self, activity: Activity) -> Balance:
         """Load balance as that between the nodes' means times that within nodes, and the ranks that compute most."""
         useful, most = self.useful_ns.astype(float), self.useful_ns.max(initial=0)
         rank, node = (activity.thread_totals[name][activity.active_threads] for name in ("rank", "node"))
@@ -111,5 +137,11 @@ class Usage:
 
 
 def run_usage(activity: Activity, span: Window) -> Usage:
-    useful, counters = activity.thread_totals["useful_ns"][activity.active_threads], activity.index.counter_totals
-    return Usage(span.end - span.begin, useful, counters.get("instructions"), counters.get("cycles"))
+    return usage_of(take(activity.thread_totals, activity.active_threads), span.end - span.begin)
+
+
+def usage_of(threads: Columns, runtime_ns: int) -> Usage:
+    """From the sums of the threads that count."""
+    return Usage(
+        runtime_ns, threads["useful_ns"], *(exact_sum(threads[name]) or None for name in ("instructions", "cycles"))
+    )

@@ -3,20 +3,9 @@
 import numpy as np
 
 from traceprism.support.jit import tight_kernel
+from traceprism.support.stretches import first_after
 
 U = np.uint64
-
-
-@tight_kernel
-def _first_after(ends: np.ndarray, time: int, hint: int) -> int:
-    """The first stretch that ends after `time`; usually the previous answer."""
-    if (hint == len(ends) or ends[U(hint)] > time) and (hint == 0 or ends[U(hint - 1)] <= time):
-        return hint
-    low, high = 0, len(ends)
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (low, middle) if ends[U(middle)] > time else (middle + 1, high)
-    return low
 
 
 @tight_kernel
@@ -37,7 +26,7 @@ def share_out(
     starts, ends = stretches
     first = 0
     for row in range(len(column)):
-        first = _first_after(ends, begin[row], first)
+        first = first_after(ends, begin[row], first)
         stretch = U(first)
         while stretch < U(len(ends)) and starts[stretch] < end[row]:
             overlap = min(end[row], ends[stretch]) - max(begin[row], starts[stretch])

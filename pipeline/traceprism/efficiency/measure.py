@@ -15,8 +15,9 @@ from traceprism.model.operations import IO_KINDS, MPI_KINDS, CallKind, kind_mask
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
 from traceprism.spans.activity import Activity
+from traceprism.spans.sums import paired_counts
 from traceprism.store.tables import Table
-from traceprism.support.arrays import Columns, concat
+from traceprism.support.arrays import Columns, concat, take
 
 BATCH_ROWS = 1 << 18  # measured stretches that the client holds at once
 MAX_CELLS = 1 << 21  # stretches x threads in one task
@@ -110,14 +111,18 @@ def _bundle_graph(activity: Activity, pieces: list[_Piece], calls: bool) -> Dela
     window = Window(int(pieces[0].starts[0]), int(max(piece.ends[-1] for piece in pieces)))
     rows = max(_TASK_ROWS, sum(piece.cells for piece in pieces))
     counters, sums = [name for name in _COUNTERS if name in activity.counters], []
+    uncounted = (activity.thread_totals["has_state"] == 0) & (activity.thread_totals["bursts"] > 0)  # device streams
+    skipped = uncounted if uncounted.any() else None
     for table, by, counts in [(activity.bursts, "thread", counters), *[(activity.calls, "kind", [])] * calls]:
         blocks = table.within(window).split(max(rows, table.rows // MAX_TASKS))
-        parts = map_tasks(_share_out, blocks, pieces=pieces, by=by, counts=counts)
+        parts = map_tasks(
+            _share_out, blocks, pieces=pieces, by=by, counts=counts, skipped=skipped if by == "thread" else None
+        )
         sums.append(reduce_tree(_add, parts, fan_in=3))
     return task(_finalise, *sums, pieces=pieces, counters=counters)
 
 
-def _share_out(table: Table, *, pieces: list[_Piece], by: str, counts: list[str]) -> Sums:
+def _share_out(table: Table, *, pieces: list[_Piece], by: str, counts: list[str], skipped: np.ndarray | None) -> Sums:
     widths = [piece.columns if by == "thread" else max(CallKind) + 1 for piece in pieces]
     sums = [
         (np.zeros((len(piece.ends), width), np.int64), np.zeros((len(piece.ends), len(counts))))
@@ -132,7 +137,11 @@ def _share_out(table: Table, *, pieces: list[_Piece], by: str, counts: list[str]
         ]
         if touched:
             rows = file.read(index, [by, "begin_ns", "end_ns", *counts])
-            values = np.array([rows[name] for name in counts], np.int64).reshape(len(counts), group.rows)
+            if skipped is not None:
+                rows = take(rows, ~skipped[rows[by]])
+            values = np.array([read for read in paired_counts(rows) if len(read)], np.int64).reshape(
+                len(counts), len(rows[by])
+            )
             for at in touched:
                 column, stretches = rows[by] * (widths[at] > 1), (pieces[at].starts, pieces[at].ends)
                 share_out(column, rows["begin_ns"], rows["end_ns"], values, stretches, *sums[at])

@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from traceprism.model.operations import PERTURBING_KINDS
-from traceprism.model.results.efficiency import rank_factors
+from traceprism.model.results.clustering import Cluster
 from traceprism.model.results.structure import main_loop
 from traceprism.support.arrays import Columns
-
-OVERHEAD_COLUMNS = ["io_ns", "flush_ns", "untraced_ns"]
 
 
 class Finding(NamedTuple):
@@ -16,6 +13,8 @@ class Finding(NamedTuple):
     cost_ns: float  # the run time that removing it would save, at best
     title: str
     evidence: list[str]
+    ranks: list[int] | None = None  # the culprits
+    function: str | None = None  # where the cause is
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,6 @@ class Scope:
     def runtime_ns(self) -> int:
         return self.efficiency["runtime_ns"]
 
-    def mpi(self, factor: str) -> float | None:
-        """A factor of the ranks, without what their threads lose."""
-        return rank_factors(self.efficiency)[factor]
-
-    @property
-    def overhead_ns(self) -> float:
-        """The mean thread's time in I/O, in flushing the trace and untraced."""
-        if self.iterations:
-            total = self.weight * sum(float(self.iterations[name].sum(dtype=float)) for name in OVERHEAD_COLUMNS)
-        else:
-            kinds = {kind.name.lower() for kind in PERTURBING_KINDS}
-            total = sum(call["total_ns"] for call in self.summary["profile"] if call["kind"] in kinds)
-        return total / len(self.threads["rank"])
-
     def holds(self, cluster: dict[str, Any]) -> bool:
         """Trends are taken over the longest loop, so only that loop's clusters can be told from the rest."""
         longest = main_loop(self.summary["regions"])
@@ -64,6 +49,6 @@ class Scope:
         return f"{time_ns / self.runtime_ns:.0%} of {self.name}"
 
 
-def cluster_place(cluster: dict[str, Any]) -> str:
+def cluster_place(cluster: Cluster) -> str:
     """`cluster 2 (the bursts before MPI_Send at ...)`."""
     return f"cluster {cluster['id']} ({cluster['description']})"

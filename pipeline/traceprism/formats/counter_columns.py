@@ -35,3 +35,8 @@ def counter_columns(labels: Mapping[int, str]) -> dict[int, str]:
         usable = name and name.lower() not in _RESERVED_COLUMNS and name not in columns.values()
         columns.setdefault(event_type, name if usable else f"counter_{event_type}")
     return columns
+
+
+def is_cpu_clock(label: str) -> bool:
+    """Whether a counter gives the nanoseconds that its thread was on a CPU."""
+    return bool(re.search("(task|cpu)[-_]clock", label, re.IGNORECASE))

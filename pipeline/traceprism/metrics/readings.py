@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from traceprism.metrics.series import Series
+from traceprism.model.operations import CallKind
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
 from traceprism.store.store import EVENTS, UNSIGNED_VALUES, Store, scan_events
@@ -83,21 +84,26 @@ def collect_readings(store: Store, series: Sequence[Series], folder: Path) -> li
     rows = max(WINDOW_ROWS, 3 * max(part.rows for part in events.parts), events.rows // MAX_TASKS)
     jobs = [(at, window, events.within(window)) for at, window in enumerate(tile(events.parts, Window(), rows))]
     types = [(event.type, number, event.floating) for number, chosen in enumerate(series) for event in chosen.events]
-    parts = map_tasks(_collect, jobs, types=np.array(sorted(types), np.int64).T, folder=folder)
+    io_calls = [event.type for event in store.manifest.event_types if event.kind == CallKind.MPI_IO]
+    parts = map_tasks(_collect, jobs, types=np.array(sorted(types), np.int64).T, io_calls=io_calls, folder=folder)
     return compute("metrics", task(_finish, reduce_tree(_join, parts)))
 
 
-def _collect(job: tuple[int, Window, Table], *, types: np.ndarray, folder: Path) -> _Joiner:
+def _collect(job: tuple[int, Window, Table], *, types: np.ndarray, io_calls: list[int], folder: Path) -> _Joiner:
     number, whole, events = job
     joiner = _Joiner(folder, (number, number), int(types[1].max()) + 1)
     for window in tile([file.groups[index] for file, index in events.row_groups(whole)], whole, WINDOW_ROWS):
         groups = scan_events(events, ["thread", "time_ns", "pairs", "signs"], window)
-        joiner.add([_samples(rows, pairs, *types) for rows, pairs in groups])
+        joiner.add([_samples(rows, pairs, io_calls, *types) for rows, pairs in groups])
     return joiner.flush()
 
 
-def _samples(rows: Columns, pairs: Columns, types: np.ndarray, series: np.ndarray, floating: np.ndarray) -> Columns:
+def _samples(
+    rows: Columns, pairs: Columns, io_calls: list[int], types: np.ndarray, series: np.ndarray, floating: np.ndarray
+) -> Columns:
     found = np.flatnonzero(np.isin(pairs["type"], types.astype(np.uint32), kind="sort"))
+    before = (found - 1).clip(min=0)  # a call's size comes on entry, and again with its exit
+    found = found[~np.isin(pairs["type"][before], io_calls) | (pairs["value"][before] != 0)]
     row, bits = np.searchsorted(offsets(rows["pairs"]), found, "right") - 1, pairs["value"][found]
     type_row = np.searchsorted(types, pairs["type"][found])
     whole = np.where(rows["signs"][row] & UNSIGNED_VALUES, bits.view(np.uint64), bits)

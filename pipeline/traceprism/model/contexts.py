@@ -39,6 +39,8 @@ class Site:
     total_ns: int  # calls within it included
     operation: Operation = Operation.UNKNOWN
     callers: tuple[Frame, ...] = ()  # those that the trace records with the call, outermost first
+    last_begin_ns: int = 0  # of any of its calls
+    last_end_ns: int = 0
 
     @property
     def place(self) -> str | None:

@@ -77,6 +77,7 @@ class Operation(IntEnum):
     DEVICE_FILL = auto()
     CONCURRENT_COLLECTIVE = auto()  # runs beside the program's threads: a kernel of NCCL, or the work of a Gloo thread
     DATA_LOADING = auto()  # a function in which the program fetches its next batch of input
+    SUMMARISED = auto()  # many calls, of which the tracer kept only the total time
 
 
 ENCLOSING = frozenset(

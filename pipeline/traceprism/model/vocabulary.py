@@ -37,6 +37,9 @@ class Role(IntEnum):
     ROOT = 11  # that collective's root, as a rank of the whole run, counted from 1
     IS_ROOT = 12  # non-zero on that collective's root
     SAMPLE = 13  # all or part of the stack that was sampled at this time
+    POLLING_TIME = 20  # the time in failed polls, which were not recorded, since the last such event
+    POLL_MISSES = 21  # 0 at the first of those polls, and then their number
+    MPI_TIME = 22  # the time in MPI calls, which were not recorded, since the last such event
 
 
 class Covers(IntEnum):
@@ -58,6 +61,8 @@ class EventType:
     unit: str | None = None  # a metric's, if the trace declares it
     floating: bool = False  # a metric whose values are the bit patterns of float64
     covers: int = Covers.UNSAID
+    cpu_time: bool = False  # a counter of the nanoseconds that the thread was on a CPU
+    marks_work: bool = False  # a call of a task runtime: a thread computes only in those whose operation is TASK
 
 
 @dataclass(frozen=True)

@@ -1,305 +1,238 @@
-"""One sweep over a run's calls and messages in order of real time.
+"""One sweep over a run's calls and messages in order of real time. `state.py` explains its clocks."""
 
-A rank's *logical clock* stands still while the rank is in MPI, and jumps forward to the clock of whatever it depends
-on. It is the rank's time outside MPI plus an offset. Clocks are read only at the sweep's own instant, so none passes
-real time and no order of records can deadlock. There is one set of clocks per *lane*, which restarts at that lane's
-edges: the run, its loops and their iterations are replayed in one pass.
-
-An *anchor* is an instant at which all ranks are in one synchronising collective. All clocks are equal there and nothing
-earlier has any effect later, so the stretches between anchors can be replayed apart.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from traceprism.support.arrays import find_slot
+from traceprism.replay import collectives, messages
+from traceprism.replay.clocks import advance, book_wait, restart_lane, shift, time_outside
+from traceprism.replay.messages import Messages
+from traceprism.replay.state import (
+    BUSY,
+    BYTES,
+    CALLS,
+    FOCUS,
+    NEVER,
+    OPAQUE,
+    RUN,
+    TIME_BINS,
+    Does,
+    State,
+    Tables,
+    Totals,
+)
 from traceprism.support.jit import rare_kernel, tight_kernel
 
 U = np.uint64
-NEVER = np.iinfo(np.int64).min
 
 # Kinds of event, in the order in which simultaneous ones are taken.
-EDGE, RECEIVE, BURST_END, EXIT, ENTRY, POST, SEND, INSTANT_EXIT, RESUME, PAUSE, FINISH = range(11)
+EDGE, RECEIVE, SEND_DONE, COLLECTIVE_DONE, BURST_END, EXIT, ENTRY, POST, SEND, INSTANT_EXIT = range(10)
+RESUME, PAUSE, CHANGE, FINISH = range(10, 14)
 KIND_BITS = 4
-# What a call does.
-SYNCHRONISES, GATHERS, POSTS, BLOCKS, HANDSHAKES = 1, 2, 4, 8, 16
-LATE_SENDER, LATE_RECEIVER, COLLECTIVE = range(3)
+_COLLECTIVE = Does.SYNCHRONISES | Does.OVERLAPS | Does.JOINS
+_NEEDS_PARTNER = Does.RECEIVES | Does.COMPLETES | Does.SENDS
 
 
-def _record(fields: str) -> np.dtype:
-    return np.dtype([(name, np.int64) for name in fields.split()])
+class Rows(NamedTuple):
+    """What the events of one batch refer to."""
 
-
-# `label` and `longest` describe the longest clustered burst since the rank last waited: what others wait for.
-# `excused` is the group whose last collective ended without the rank, by skewed clocks.
-RANK = _record("outside since in_mpi computing label longest posted_at excused")
-# The open call, and its longest wait so far. `next` links the threads in one group's synchronising collective.
-THREAD = _record("rank depth entry slot flags group queued next wait pattern cause label")
-# A communicator: its synchronising collective under way, then its other collectives.
-GROUP = _record("head queued fresh inside last_entry last_rank last_label")
-LANE = _record("edge start")
-# `streak` counts entries to one group's synchronising collective with no exit from any between them.
-SWEEP = _record("ranks eager_limit open_calls streak streak_group streak_begin time")
-
-
-class State(NamedTuple):
-    sweep: np.ndarray  # one record
-    ranks: np.ndarray
-    threads: np.ndarray
-    groups: np.ndarray
-    lanes: np.ndarray
-    offset: np.ndarray  # (ranks, lanes)
-    posted: np.ndarray  # the clocks at each rank's latest posting of a receive
-    marked: np.ndarray  # the time outside MPI at each lane's latest edge
-    gathered: np.ndarray  # (groups, lanes): the latest clocks at an entry to a collective that does not synchronise
-    latest: np.ndarray  # (lanes,): scratch
-
-
-class Tables(NamedTuple):
-    site_slots: np.ndarray
-    site_flags: np.ndarray
-    member_start: np.ndarray
-    members: np.ndarray
-    edge_lane: np.ndarray
-    edge_owner: np.ndarray  # the row of `Totals.outside` for the stretch that follows, or -1
-
-
-class Totals(NamedTuple):
-    ideal: np.ndarray  # of the stretch that follows each edge
-    outside: np.ndarray  # (owners, ranks)
-    site_waits: np.ndarray  # (slots, patterns)
-    rank_caused: np.ndarray
-    label_caused: np.ndarray
+    calls: tuple  # thread, begin, slot, group, bytes, root
+    messages: Messages
+    bursts: tuple  # thread, length, cluster
+    requests: tuple  # of collectives: thread, begin
+    changes: tuple  # of a what-if: thread, nanoseconds added
+    first_edge: int
 
 
 @tight_kernel
-def _outside(rank: Any, time: int) -> int:
-    return rank.outside + (time - rank.since) * (rank.in_mpi == 0 or rank.computing > 0)
-
-
-@tight_kernel
-def _advance(rank: Any, time: int) -> None:
-    rank.outside, rank.since = _outside(rank, time), time
-
-
-@tight_kernel
-def _read(state: State, rank: int, time: int, clocks: np.ndarray) -> None:
-    """Raise `clocks` to the rank's."""
-    outside = _outside(state.ranks[U(rank)], time)
-    for lane in range(len(clocks)):
-        clocks[lane] = max(clocks[lane], outside + state.offset[U(rank), lane])
-
-
-@tight_kernel
-def _raise(state: State, rank: int, time: int, clocks: np.ndarray) -> None:
-    """Raise the rank's clocks to `clocks`."""
-    outside = _outside(state.ranks[U(rank)], time)
-    for lane in range(len(clocks)):
-        state.offset[U(rank), lane] = max(state.offset[U(rank), lane] + outside, clocks[lane]) - outside
-
-
-@rare_kernel
-def _follow(state: State, rank: int, leader: int, time: int) -> None:
-    _read(state, leader, time, _cleared(state.latest))
-    _raise(state, rank, time, state.latest)
-
-
-@tight_kernel
-def _cleared(clocks: np.ndarray) -> np.ndarray:
-    for lane in range(len(clocks)):
-        clocks[lane] = NEVER
-    return clocks
-
-
-@tight_kernel
-def _note_wait(thread: Any, until: int, pattern: int, cause: int, label: int) -> None:
-    """A call that waits for several things is put down to the last of them."""
-    wait = until - thread.entry
-    ahead = wait == thread.wait and (pattern, cause) < (thread.pattern, thread.cause)
-    if thread.depth and (wait > thread.wait or ahead):
-        thread.wait, thread.pattern, thread.cause, thread.label = wait, pattern, cause, label
-
-
-@tight_kernel
-def _book_wait(state: State, totals: Totals, thread: Any) -> None:
-    if thread.wait > 0:
-        totals.site_waits[U(thread.slot), U(thread.pattern)] += thread.wait
-        totals.rank_caused[U(thread.cause)] += thread.wait
-        totals.label_caused[U(thread.label)] += thread.wait
-        state.ranks[U(thread.rank)].longest = thread.wait = 0
-
-
-@rare_kernel
-def restart_lane(state: State, tables: Tables, totals: Totals, number: int, time: int) -> None:
-    """Book the lane's stretch up to `time`, and set all its clocks to that time."""
-    lane = state.lanes[number]
-    owner, latest = tables.edge_owner[lane.edge], lane.start
-    for rank in range(len(state.ranks)):
-        outside = _outside(state.ranks[rank], time)
-        latest = max(latest, outside + state.offset[rank, number])
-        if owner >= 0:
-            totals.outside[owner, rank] += outside - state.marked[rank, number]
-        state.offset[rank, number], state.marked[rank, number] = time - outside, outside
-    totals.ideal[lane.edge] += latest - lane.start
-    lane.start = time
-
-
-@rare_kernel
-def _release(state: State, tables: Tables, totals: Totals, number: int, time: int, anchor: bool) -> None:
-    """End a group's synchronising collective, which its first thread is leaving.
-
-    Members that have not entered yet are late only by the skew of their clocks: they take part from where they are,
-    and their own call is then passed over. Instances are never counted, so a cut trace needs no special care.
-    """
-    group, latest = state.groups[number], _cleared(state.latest)
-    members = tables.members[tables.member_start[number] : tables.member_start[number + 1]]
-    counts = anchor or group.fresh > 0
-    if counts and group.queued < len(members):
-        for rank in members:
-            _read(state, rank, time, latest)
-        for rank in members:
-            _raise(state, rank, time, latest)
-            state.ranks[rank].excused = number
-    last, at = state.threads[group.head], group.head
-    while at >= 0:
-        thread = state.threads[at]
-        _read(state, thread.rank, time, latest)
-        if (thread.entry, -thread.rank) > (last.entry, -last.rank):
-            last = thread
-        at = thread.next
-    label, at = state.ranks[last.rank].label, group.head
-    while at >= 0:
-        thread = state.threads[at]
-        if counts:
-            _raise(state, thread.rank, time, latest)
-            _note_wait(thread, last.entry, COLLECTIVE, last.rank, label)
-        _book_wait(state, totals, thread)
-        own = state.ranks[thread.rank]
-        own.excused, own.label, own.longest, thread.queued, at = -1, 0, 0, 0, thread.next
-    group.head, group.queued, group.fresh = -1, 0, 0
-
-
-@rare_kernel
-def _enter_collective(state: State, number: int, time: int) -> None:
-    sweep, thread = state.sweep[0], state.threads[number]
-    group, rank = state.groups[thread.group], state.ranks[thread.rank]
-    if thread.flags & SYNCHRONISES:
-        thread.queued, thread.next, group.head = 1, group.head, number
-        group.queued += 1
-        group.fresh += rank.excused != thread.group
-        if sweep.streak == 0 or sweep.streak_group != thread.group:
-            sweep.streak, sweep.streak_group, sweep.streak_begin = 0, thread.group, thread.entry
-        sweep.streak += rank.in_mpi == 1
-        sweep.streak_begin = min(sweep.streak_begin, thread.entry)
+def _enter(state: State, tables: Tables, calls: tuple, row: int, time: int) -> None:
+    call_thread, call_begin, call_slot, call_group, call_bytes, call_root = calls
+    sweep, thread = state.sweep[0], state.threads[U(call_thread[row])]
+    rank = state.ranks[U(thread.rank)]
+    advance(rank, time)
+    rank.in_mpi += 1
+    sweep.open_calls += 1
+    thread.depth += 1
+    if thread.depth > 1:  # a call within another is part of it
         return
-    if not group.inside:
-        _cleared(state.gathered[thread.group])
-    if not group.inside or (thread.entry, -thread.rank) > (group.last_entry, -group.last_rank):
-        group.last_entry, group.last_rank, group.last_label = thread.entry, thread.rank, rank.label
-    group.inside += 1
-    _read(state, thread.rank, time, state.gathered[thread.group])
+    thread.entry, thread.slot, thread.bytes, thread.in_focus = (
+        call_begin[row],
+        call_slot[row],
+        call_bytes[row],
+        sweep.in_focus,
+    )
+    thread.does, thread.arrivals, thread.until = tables.site_does[U(thread.slot)], 0, NEVER
+    if thread.does & Does.POSTS and state.post_times.shape[1]:
+        messages.post(state, thread.rank, time)
+    if thread.does & Does.SENDS:
+        thread.sending_from = thread.entry if thread.has_waited else thread.sending_from
+        thread.sent = thread.has_waited = 0
+    if thread.does & _COLLECTIVE:
+        thread.group = call_group[row]
+        _enter_collective(state, tables, np.int64(call_thread[row]), time, call_root[row] == thread.rank)  # type: ignore[arg-type]
 
 
 @rare_kernel
-def _leave_collective(state: State, tables: Tables, totals: Totals, number: int, time: int) -> bool:
+def _enter_collective(state: State, tables: Tables, number: int, time: int, is_root: bool) -> None:
+    thread = state.threads[number]
+    if thread.does & Does.SYNCHRONISES:
+        collectives.enter_synchronising(state, number)
+    if collectives.overlaps_too(tables, thread):
+        thread.does |= Does.OVERLAPS
+    if thread.does & Does.OVERLAPS:
+        collectives.enter_overlap(state, number, time)
+    if thread.does & Does.JOINS:
+        collectives.join_instance(state, tables, number, time, is_root)
+
+
+@rare_kernel
+def _leave_collective(state: State, tables: Tables, totals: Totals, waits: np.ndarray, number: int, time: int) -> bool:
     """Returns whether this is an anchor."""
     sweep, thread = state.sweep[0], state.threads[number]
     anchor = thread.queued > 0 and sweep.streak == sweep.ranks and sweep.open_calls == sweep.ranks
     sweep.streak = 0
-    if thread.queued:
-        _release(state, tables, totals, thread.group, time, anchor)
-    elif thread.flags & GATHERS:
-        group = state.groups[thread.group]
-        _raise(state, thread.rank, time, state.gathered[thread.group])
-        _note_wait(thread, group.last_entry, COLLECTIVE, group.last_rank, group.last_label)
-        group.inside -= 1
+    member = collectives.release(state, tables, thread.group, time, anchor) if thread.queued else -1
+    while member >= 0:  # now, as another task may see them leave
+        if state.threads[member].wait:
+            book_wait(state, totals, waits, member)
+        member = state.threads[member].next
+    if thread.does & Does.OVERLAPS:
+        collectives.leave_overlap(state, number, time)
+    if thread.does & Does.JOINS and not thread.does & Does.STARTS and thread.started:
+        collectives.complete_instance(state, tables, number, thread.started - 1, time)
+    elif thread.does & Does.OVERLAPS:
+        collectives.pay_for_collective(state, tables, thread.rank, thread.group, thread.bytes)
     return anchor
 
 
 @tight_kernel
-def _holds_sender(state: State, sender: Any, sent_at: int, size: int) -> bool:
-    """Whether the call that sent a message is still open, and cannot end before the receive is posted."""
-    waits = sender.flags & HANDSHAKES or (sender.flags & BLOCKS and size >= state.sweep[0].eager_limit)
-    return sender.depth > 0 and sender.entry <= sent_at and waits > 0
+def _leave(state: State, tables: Tables, totals: Totals, waits: np.ndarray, number: int, time: int) -> bool:
+    """Returns whether this is an anchor."""
+    sweep, thread, anchor = state.sweep[0], state.threads[U(number)], False
+    rank = state.ranks[U(thread.rank)]
+    if thread.depth == 1:
+        if thread.does & _COLLECTIVE:
+            anchor = _leave_collective(state, tables, totals, waits, number, time)
+        elif thread.does & Does.COMPLETES:
+            thread.has_waited = 1
+            if thread.awaited_until != NEVER:
+                messages.complete_awaited(state, number, time)
+            if thread.started and not tables.linked:
+                collectives.complete_ready(state, tables, number, time)
+        if thread.wait:
+            book_wait(state, totals, waits, number)
+        if not anchor:
+            _count_call(state, tables, totals, number, time)
+    advance(rank, time)
+    rank.in_mpi -= 1
+    sweep.open_calls -= 1
+    thread.depth -= 1
+    return anchor
+
+
+@tight_kernel
+def _count_call(state: State, tables: Tables, totals: Totals, number: int, time: int) -> None:
+    """Book the time in which the call that is ending did not wait."""
+    thread = state.threads[U(number)]
+    rank, does, slot = state.ranks[U(thread.rank)], thread.does, U(thread.slot)
+    busy = time - max(thread.entry, thread.until)
+    if does & Does.KEEPS_TIME:
+        rank.outside += busy
+    elif tables.network.as_measured:
+        shift(state, thread.rank, busy)
+    if does & Does.LOOKS and not thread.arrivals and thread.until == NEVER:
+        thread.looked_from = thread.looked_from if thread.looked else thread.entry
+        thread.looked, thread.looked_slot = thread.looked + busy, thread.slot
+        thread.looked_outside = NEVER if does & Does.COMPLETES else time_outside(rank, time)
+    elif not does & Does.LOCAL:
+        thread.looked, thread.looked_outside = 0, NEVER
+    partnered = thread.arrivals or (thread.sent and not does & Does.RECEIVES) or does & Does.LOOKS
+    opaque = does & Does.OPAQUE or (does & _NEEDS_PARTNER and not partnered)
+    in_focus = thread.in_focus & state.sweep[0].in_focus
+    for scope in range(RUN, FOCUS + in_focus):
+        sums = totals.sites[scope, slot]
+        sums[CALLS] += 1
+        sums[BUSY] += busy
+        sums[OPAQUE] += busy if opaque else 0
+        sums[BYTES] += max(thread.bytes, 0)
+    if in_focus:
+        bits = (np.float64(max(busy, 1)).view(np.int64) >> 52) - 1022
+        totals.busy_times[slot, min(bits, TIME_BINS - 1)] += 1  # type: ignore[index, arg-type]
+
+
+@rare_kernel
+def pass_anchor(state: State, tables: Tables, totals: Totals, number: int) -> None:
+    """Forget all that came before the anchor, as a task that starts there must. The thread `number` left it first."""
+    sweep = state.sweep[0]
+    sweep.anchors += 1
+    for at in range(len(state.threads)):
+        thread = state.threads[at]
+        thread.started = thread.looked = thread.sent = thread.has_waited = 0
+        thread.in_focus, thread.looked_outside = sweep.in_focus, NEVER
+        if thread.awaited_until != NEVER:
+            state.awaited[at, :], thread.awaited_until = NEVER, NEVER
+    for at in range(len(state.ranks)):
+        state.ranks[at].posts = 0
+    _count_call(state, tables, totals, number, sweep.time)
 
 
 @tight_kernel
 def sweep_events(
-    events: tuple, rows: tuple, state: State, tables: Tables, totals: Totals, start: int, stop_from: int
-) -> int:
-    """Take the events from `start` on. Returns how far it got, which is before the end only just after an anchor whose
-    collective was entered at `stop_from` or later; that is returned as its negative."""
-    keys, row_bits, times = events
-    (call_thread, call_begin, call_site, call_group), messages, bursts, first_edge = rows
-    senders, receivers, sent_at, posted_at, sizes, sent_clocks, sent_label = messages
-    burst_thread, burst_length, burst_label = bursts
-    sweep = state.sweep[0]
+    events: tuple, rows: Rows, state: State, tables: Tables, totals: Totals, waits: np.ndarray, start: int, stop: int
+) -> tuple[int, int]:
+    """Take the events from `start` on. Returns how far it got, and -1.
 
+    At an anchor whose collective was entered at `stop` or later, it returns early, with the thread that left first in
+    place of -1. The caller must then `pass_anchor`.
+    """
+    keys, row_bits, times = events
+    sweep = state.sweep[0]
     for at in range(start, len(keys)):
         key, time = keys[U(at)], times[U(at)]
-        kind, row = key >> row_bits & (1 << KIND_BITS) - 1, U(key & (1 << row_bits) - 1)
+        kind, row = key >> row_bits & (1 << KIND_BITS) - 1, key & (1 << row_bits) - 1
         if kind == ENTRY:
-            thread = state.threads[U(call_thread[row])]
-            rank = state.ranks[U(thread.rank)]
-            _advance(rank, time)
-            rank.in_mpi += 1
-            sweep.open_calls += 1
-            thread.depth += 1
-            if thread.depth == 1:  # a call within another is part of it
-                thread.entry, thread.slot = call_begin[row], find_slot(tables.site_slots, call_site[row])
-                thread.flags = tables.site_flags[U(thread.slot)]
-                if thread.flags & POSTS:
-                    rank.posted_at = thread.entry
-                    _read(state, thread.rank, time, _cleared(state.posted[U(thread.rank)]))
-                if thread.flags & (SYNCHRONISES | GATHERS):
-                    thread.group = call_group[row]
-                    _enter_collective(state, np.int64(call_thread[row]), time)  # type: ignore[arg-type]
+            _enter(state, tables, rows.calls, U(row), time)  # type: ignore[arg-type]
         elif kind == EXIT or kind == INSTANT_EXIT:
-            thread, anchor = state.threads[U(call_thread[row])], False
-            rank = state.ranks[U(thread.rank)]
-            if thread.depth == 1:
-                if thread.flags & (SYNCHRONISES | GATHERS):
-                    anchor = _leave_collective(state, tables, totals, np.int64(call_thread[row]), time)  # type: ignore[arg-type]
-                _book_wait(state, totals, thread)
-            _advance(rank, time)
-            rank.in_mpi -= 1
-            sweep.open_calls -= 1
-            thread.depth -= 1
-            if anchor and sweep.streak_begin >= stop_from:
+            number = np.int64(rows.calls[0][U(row)])
+            if _leave(state, tables, totals, waits, number, time):  # type: ignore[arg-type]
                 sweep.time = time
-                return -(at + 1)
+                if sweep.streak_begin >= stop:
+                    return at + 1, number  # type: ignore[return-value]
+                pass_anchor(state, tables, totals, number)  # type: ignore[arg-type]
         elif kind == SEND:
-            sender, to = state.threads[U(senders[row])], state.threads[U(receivers[row])].rank
-            _read(state, sender.rank, time, sent_clocks[row])
-            sent_label[row] = state.ranks[U(sender.rank)].label
-            latest_post = state.ranks[U(to)].posted_at <= posted_at[row] <= time  # earlier ones are forgotten
-            if latest_post and _holds_sender(state, sender, time, sizes[row]):
-                _raise(state, sender.rank, time, state.posted[U(to)])
+            messages.send(state, tables, rows.messages, U(row), time)  # type: ignore[arg-type]
         elif kind == RECEIVE:
-            receiver, source = state.threads[U(receivers[row])], state.threads[U(senders[row])].rank
-            if sent_at[row] < time:
-                _raise(state, receiver.rank, time, sent_clocks[row])
-                _note_wait(receiver, sent_at[row], LATE_SENDER, source, sent_label[row])
-            else:  # by skewed clocks: the sender is about to send
-                _follow(state, receiver.rank, source, time)
-                _note_wait(receiver, time, LATE_SENDER, source, state.ranks[U(source)].label)
+            messages.receive(state, tables, rows.messages, U(row), time)  # type: ignore[arg-type]
         elif kind == BURST_END:
-            rank = state.ranks[U(state.threads[U(burst_thread[row])].rank)]
-            if (burst_length[row], burst_label[row]) > (rank.longest, rank.label):
-                rank.longest, rank.label = burst_length[row], burst_label[row]
-        elif kind == POST:
-            sender, to = state.threads[U(senders[row])], state.threads[U(receivers[row])].rank
-            if _holds_sender(state, sender, sent_at[row], sizes[row]):
-                _follow(state, sender.rank, to, time)
-                _note_wait(sender, time, LATE_RECEIVER, to, state.ranks[U(to)].label)
-        elif kind == EDGE:
-            edge = first_edge + np.int64(row)
-            restart_lane(state, tables, totals, tables.edge_lane[edge], time)
-            state.lanes[tables.edge_lane[edge]].edge = edge
+            thread, length, label = rows.bursts
+            rank = state.ranks[U(state.threads[U(thread[U(row)])].rank)]
+            if (length[U(row)], label[U(row)]) > (rank.longest, rank.label):
+                rank.longest, rank.label = length[U(row)], label[U(row)]
         else:
-            rank = state.ranks[row if kind == FINISH else U(state.threads[U(burst_thread[row])].rank)]
-            _advance(rank, time)
-            rank.in_mpi += kind == FINISH
-            rank.computing += (kind == RESUME) - (kind == PAUSE)
-    return len(keys)
+            _take_rare_event(rows, state, tables, totals, kind, row, time)
+    return len(keys), -1
+
+
+@rare_kernel
+def _take_rare_event(rows: Rows, state: State, tables: Tables, totals: Totals, kind: int, row: int, time: int) -> None:
+    if kind == POST:
+        if rows.messages.holds[row]:
+            messages.meet_later_post(state, tables, rows.messages, row, time)
+    elif kind == SEND_DONE:
+        messages.complete_send(state, tables, rows.messages, row, time)
+    elif kind == COLLECTIVE_DONE:
+        collectives.complete_linked(state, tables, np.int64(rows.requests[0][row]), rows.requests[1][row], time)  # type: ignore[arg-type]
+    elif kind == CHANGE:
+        shift(state, state.threads[rows.changes[0][row]].rank, rows.changes[1][row])
+    elif kind == EDGE:
+        edge = rows.first_edge + row
+        lane = tables.edge_lane[edge]
+        restart_lane(state, tables, totals, lane, time)
+        state.lanes[lane].edge = edge
+        if lane == tables.focus_lane:
+            state.sweep[0].in_focus = tables.edge_owner[edge] == FOCUS
+    else:
+        rank = state.ranks[row if kind == FINISH else state.threads[rows.bursts[0][row]].rank]
+        advance(rank, time)
+        rank.in_mpi += kind == FINISH
+        rank.computing += (kind == RESUME) - (kind == PAUSE)

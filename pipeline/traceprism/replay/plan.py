@@ -1,15 +1,15 @@
 """What every task of a replay shares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.replay import kernels
-from traceprism.replay.semantics import call_flags
+from traceprism.model.links import LinkKind
+from traceprism.replay.state import FOCUS, NEEDS, NEVER, Does, Needs, Network, Tables, behaviour
 from traceprism.spans.activity import Activity
-from traceprism.store.store import Store
-from traceprism.support.arrays import hash_slots, index_keys
+from traceprism.store.store import LINKS, Store
+from traceprism.support.arrays import Columns, hash_slots, index_keys
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Edges:
         time, lane, owner = (
             np.concatenate([opening, *rest])
             for opening, rest in (
-                (np.full(len(free_from), kernels.NEVER), times),
+                (np.full(len(free_from), NEVER), times),
                 (np.arange(len(free_from)), lanes),
                 (np.full(len(free_from), -1), owned),
             )
@@ -51,39 +51,69 @@ class Edges:
 
 
 @dataclass(frozen=True)
-class Plan:
-    tables: kernels.Tables
+class ReplayPlan:
+    tables: Tables
     edge_time: np.ndarray
-    group_keys: np.ndarray  # sorted `group_key`s
-    thread_key: np.ndarray  # the `group_key` of each thread's unknown communicator
+    group_keys: np.ndarray  # sorted: application << 32 | communicator
+    thread_key: np.ndarray  # the key of each thread's unknown communicator
     rank: np.ndarray  # of each thread
     finish_time: np.ndarray  # of each rank
     active_ranks: int
     overlapping: bool  # whether a rank may compute on one thread while another is in MPI
     labels: int
-    eager_limit: int
 
     @property
     def lanes(self) -> int:
         return int(self.tables.edge_lane.max()) + 1
 
+    def has_calls(self, does: int) -> bool:
+        return bool((self.tables.site_does & does).any())
 
-def make_plan(*, store: Store, activity: Activity, edges: Edges, labels: int, eager_limit: int) -> Plan:
-    rank, ranks = store.threads["rank"].astype(np.int64), store.manifest.ranks
+
+def make_plan(*, store: Store, activity: Activity, edges: Edges, labels: int, network: Network) -> ReplayPlan:
+    """Waits are put down to the clusters below `labels`."""
+    rank, ranks, counted = store.threads["rank"].astype(np.int64), store.manifest.ranks, activity.active_threads
     thread_key, members = store.threads["application"].astype(np.int64) << 32, activity.members
-    keys = thread_key[members["thread"]] | members["communicator"]
+    keys = np.r_[thread_key[members["thread"]] | members["communicator"], thread_key[counted]]
     group_keys = np.union1d(keys, thread_key)
-    group, member = np.divmod(np.unique(group_keys.searchsorted(keys) * ranks + rank[members["thread"]]), ranks)
-
-    sites = activity.index.sites
-    slots = hash_slots(2 * len(sites))
-    flags = np.zeros(len(slots), np.int64)
-    flags[index_keys(np.array([site.site for site in sites], np.int64), slots)] = [call_flags(site) for site in sites]
+    pairs = group_keys.searchsorted(keys) * ranks + rank[np.r_[members["thread"], counted]]
+    group, member = np.divmod(np.unique(pairs), ranks)
+    starts = group.searchsorted(np.arange(len(group_keys) + 1))
 
     finish = np.full(ranks, store.span.begin)
-    np.maximum.at(finish, rank[activity.active_threads], activity.thread_totals["end_ns"][activity.active_threads])
-    active = len(np.unique(rank[activity.active_threads]))
-    starts = group.searchsorted(np.arange(len(group_keys) + 1))
-    tables = kernels.Tables(slots, flags, starts, member, edges.lane, edges.owner)
-    overlapping = len(activity.active_threads) > active
-    return Plan(tables, edges.time, group_keys, thread_key, rank, finish, active, overlapping, labels, eager_limit)
+    np.maximum.at(finish, rank[counted], activity.thread_totals["end_ns"][counted])
+    active = len(np.unique(rank[counted]))
+    focus_lane = int(edges.lane[edges.owner == FOCUS].max(initial=-1))
+    linked = any((rows["kind"] == LinkKind.COLLECTIVE_REQUEST).any() for rows in _links_if_needed(store, activity))
+    tables = Tables(
+        *_site_tables(activity),
+        starts,
+        member,
+        rank.searchsorted(np.arange(ranks)),
+        edges.lane,
+        edges.owner,
+        focus_lane,
+        linked,
+        network,
+    )
+    return ReplayPlan(tables, edges.time, group_keys, thread_key, rank, finish, active, len(counted) > active, labels)
+
+
+def _links_if_needed(store: Store, activity: Activity) -> Iterable[Columns]:
+    started = Does.JOINS | Does.STARTS
+    needed = any(behaviour(site.kind, site.operation) & started == started for site in activity.index.sites)
+    return store.table(LINKS).scan(["kind"]) if needed else ()
+
+
+def _site_tables(activity: Activity) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A hash table of the sites, and by its slots what each does and whom it needs."""
+    sites = activity.index.sites
+    slots = hash_slots(2 * len(sites))
+    places = index_keys(np.array([site.site for site in sites], np.int64), slots)
+    does, needs = np.zeros((2, len(slots)), np.int64)
+    does[places] = [behaviour(site.kind, site.operation) for site in sites]
+    needs[places] = [NEEDS.get(site.operation, Needs.ALL) for site in sites]
+    if "root" not in activity.index.call_columns:
+        rooted = np.isin(needs, (Needs.ROOT, Needs.ALL_IF_ROOT))
+        does[rooted] = np.where(does[rooted] & Does.STARTS, Does.STARTS, Does.OVERLAPS)
+    return slots, does, needs

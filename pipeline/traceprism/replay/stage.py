@@ -1,131 +1,155 @@
 """The replay stage: the rest of the efficiency model, the wait states and the communication matrix."""
 
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
 from traceprism.calltree.names import Names
-from traceprism.clustering.labels import NOISE, label_names
-from traceprism.efficiency.factors import hybrid_factors, of_one, replay_factors, run_usage
+from traceprism.efficiency.factors import complete_efficiency, replay_factors, run_usage
+from traceprism.model.operations import Operation
+from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.focus import MeasuredFocus
 from traceprism.model.results.structure import MeasuredRegion
+from traceprism.model.results.summary import ReplayResults
+from traceprism.replay.costs import describe_mpi_time, describe_waits, most_opaque
 from traceprism.replay.matrix import matrix_graph
 from traceprism.replay.plan import Edges
-from traceprism.replay.semantics import NETWORK_KINDS, sends
-from traceprism.replay.sweep import Replayed, replay_graph
+from traceprism.replay.state import FOCUS, RUN, Does, Network, behaviour
+from traceprism.replay.sweep import WAITS, Piece, Replay, Replayed
 from traceprism.runtime.graph import compute
 from traceprism.settings.model import ReplaySettings
 from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
+from traceprism.store.tables import Part, Table
 from traceprism.structure import iterations
+from traceprism.support.stretches import covered, stretch
 
-PATTERNS = ("late_sender", "late_receiver", "collective")  # in the kernels' order
 _IDEAL = ("ideal_runtime_ns", "serialization_efficiency", "transfer_efficiency")
-_LISTED = 32
 _UNMATCHED_SHARE = 0.1  # of the messages; with more, too many dependencies are missing
+# Calls with unknown partners void the ideal time if they take these shares of the time, and of MPI's beside waiting.
+_OPAQUE_OF_TIME, _OPAQUE_OF_MPI = 0.02, 0.25
+
+
+class ReplayOutput(TypedDict):
+    results: ReplayResults
+    pieces: list[Piece] | None  # None where there are no waits
+
+
+def read_pieces(output: ReplayOutput) -> list[Piece] | None:
+    """After their trip through JSON."""
+    pieces = output["pieces"]
+    return (
+        None if pieces is None else [Piece(begin, end, [Part(*part) for part in parts]) for begin, end, parts in pieces]
+    )
+
+
+def waits_table(output: ReplayOutput, folder: Path) -> Table | None:
+    pieces = read_pieces(output)
+    return None if pieces is None else Table(folder, WAITS, tuple(part for piece in pieces for part in piece.waits))
 
 
 def replay_run(
     store: Store,
     activity: Activity,
     folder: Path,
+    *,
     settings: ReplaySettings,
-    regions: list[MeasuredRegion],
-    table: Path,
+    focus: tuple[MeasuredFocus, np.ndarray],
+    loops: tuple[list[MeasuredRegion], Path],
     clusters: Path,
-) -> dict[str, Any]:
-    """Write the matrix and the completed table of iterations into `folder`.
+) -> ReplayOutput:
+    """Write the waits, the matrix and the completed table of iterations into `folder`.
 
-    Returns the summary's `efficiency`, `regions`, `waits` and `communication`.
+    `focus` comes with its stretches, and the regions of `loops` with the table of their iterations.
     """
-    usage, span = run_usage(activity, store.span), store.span
-    wholes: list[Any] = [usage.efficiency() | usage.balance(activity), *(region["efficiency"] for region in regions)]
-    loops = [iterations.read_edges(table, region["id"]) for region in regions]
-    has_mpi = any(site.kind in NETWORK_KINDS for site in activity.index.sites)
-    rank = activity.thread_totals["rank"][activity.active_threads]
-    is_hybrid = has_mpi and len(np.unique(rank)) < len(rank)
-    obstacle = _obstacle(store, activity) if has_mpi else "the trace has no MPI calls"
-
-    series = [np.array([[span.begin, span.end]]), *map(_unbroken, loops), *loops]
-    edges, graph = Edges.of(series, len(wholes)), None
-    if has_mpi:
-        labels = max(label_names(clusters)) - NOISE + 1
-        graph = replay_graph(store, activity, clusters, edges, labels=labels, eager_limit=settings.eager_limit)
+    (regions, table), span, names = loops, store.span, Names(activity)
+    run = run_usage(activity, span).measured(activity)
+    wholes = [run, focus[0]["efficiency"], *(region["efficiency"] for region in regions)]
+    steps = [iterations.read_edges(table, region["id"]) for region in regions]
+    edges = Edges.of([stretch(span.begin, span.end), focus[1], *map(covered, steps), *steps], len(wholes))
+    graph = (
+        Replay(store, activity, clusters, Network(settings.eager_limit), folder).graph(edges)
+        if has_mpi(activity)
+        else None
+    )
     replayed, communication = compute("replay", (graph, matrix_graph(store, folder)))
-    ideal = [None] * len(series) if obstacle else _ideal_times(replayed, edges)
 
-    completed = []
-    for number, (whole, own) in enumerate(zip(wholes, ideal, strict=False)):
-        whole = whole | {"ideal_runtime_ns": None if own is None else int(own.sum())}
-        whole |= of_one(replay_factors, whole)
-        outside = replayed.totals.outside[number, rank] if has_mpi else None
-        whole["outside_mpi_max_ns"] = None if outside is None else int(outside.max())
-        whole["hybrid"] = hybrid_factors(whole, outside) if outside is not None and is_hybrid else None
-        completed.append(whole | {"not_measured": _not_measured(whole, obstacle)})
-    by_region = dict(zip((region["id"] for region in regions), ideal[len(wholes) :], strict=True))
+    obstacle = find_obstacle(store, activity)
+    ideal = replayed.ideal_times(edges) if replayed else [np.empty(0, np.int64)] * len(edges.starts)
+    doubts = [obstacle or _doubt(replayed, activity, scope, wholes[scope]["runtime_ns"]) for scope in (RUN, FOCUS)]
+    rank, completed = activity.thread_totals["rank"][activity.active_threads], list[Efficiency]()
+    reasons = [*doubts, *(doubts[FOCUS if focus[0]["regions"] else RUN] for _ in regions)]
+    for number, (whole, reason) in enumerate(zip(wholes, reasons, strict=True)):
+        outside = replayed.totals.outside[number, rank] if replayed else None
+        time = None if reason else int(ideal[number].sum())
+        completed.append(
+            complete_efficiency(whole, time, reason, outside, threaded=len(activity.first_threads) < len(rank))
+        )
+    by_region = {
+        region["id"]: (None if reason else times, efficiency)
+        for region, reason, times, efficiency in zip(
+            regions, reasons[2:], ideal[len(wholes) :], completed[2:], strict=True
+        )
+    }
     iterations.extend_iterations(table, folder / iterations.FILE, lambda rows: _iteration_factors(rows, by_region))
-    return {
-        "efficiency": completed[0],
-        "regions": [region | {"efficiency": own} for region, own in zip(regions, completed[1:], strict=True)],
-        "waits": None if obstacle else _waits(replayed, activity),
+    mpi_time = None if obstacle else describe_mpi_time(replayed, activity, names)
+    results: ReplayResults = {
+        "efficiency": {**completed[RUN], "running_total_ns": activity.index.running_ns},
+        "focus": {**focus[0], "efficiency": completed[FOCUS]},
+        "regions": [
+            {**region, "efficiency": found, "function": None}
+            for region, found in zip(regions, completed[2:], strict=True)
+        ],
+        "waits": None if obstacle else describe_waits(replayed, activity, names),
+        "mpi_time": {**mpi_time, "least_runtime_ns": int(ideal[FOCUS].sum())} if mpi_time else None,
         "communication": communication,
     }
+    return {"results": results, "pieces": None if obstacle else replayed.pieces}
 
 
-def _obstacle(store: Store, activity: Activity) -> str | None:
-    """Why a trace with MPI calls cannot be replayed."""
-    manifest = store.manifest
-    if not manifest.records["messages"] and manifest.ranks > 1 and any(map(sends, activity.index.sites)):
+def has_mpi(activity: Activity) -> bool:
+    return any(behaviour(site.kind, site.operation) for site in activity.index.sites)
+
+
+def find_obstacle(store: Store, activity: Activity) -> str | None:
+    """Why a run cannot be replayed."""
+    manifest, sites = store.manifest, activity.index.sites
+    if not has_mpi(activity):
+        return "the trace has no MPI calls"
+    if any(site.operation == Operation.SUMMARISED for site in sites):
+        return "the trace has only the total time of MPI calls, as in burst mode"
+    sends = any(behaviour(site.kind, site.operation) & Does.SENDS for site in sites)
+    if not manifest.records["messages"] and manifest.ranks > 1 and sends:
         return "the trace has point-to-point calls but no message records"
     if manifest.faults.get("unmatched_sends", 0) > _UNMATCHED_SHARE * manifest.records["messages"] + manifest.ranks:
         return "the trace does not show where many of its messages were received"
     return None
 
 
-def _not_measured(efficiency: dict[str, Any], obstacle: str | None) -> dict[str, str]:
-    reasons = dict.fromkeys(_IDEAL, obstacle) if obstacle else {}
-    if efficiency["ipc"] is None:
-        reasons["ipc"] = "instructions and cycles were not both counted"
-    return reasons
+def _doubt(replayed: Replayed, activity: Activity, scope: int, runtime_ns: int) -> str | None:
+    """Why the ideal time of the RUN or the FOCUS is only a lower bound."""
+    opaque, busy, name = most_opaque(replayed, activity, scope)
+    ranks = len(activity.first_threads)
+    if ranks > 1 and opaque > max(_OPAQUE_OF_TIME * runtime_ns * ranks, _OPAQUE_OF_MPI * busy):
+        return f"the trace does not show whom {name} waits for"
+    return None
 
 
-def _unbroken(stretches: np.ndarray) -> np.ndarray:
-    """Stretches that touch, as one."""
-    gaps = stretches[1:, 0] > stretches[:-1, 1]
-    return np.column_stack([stretches[np.r_[True, gaps], 0], stretches[np.r_[gaps, True], 1]])
-
-
-def _ideal_times(replayed: Replayed, edges: Edges) -> list[Any]:
-    after_edge = np.zeros(len(edges.time), np.int64)
-    after_edge[replayed.first_edge :][: len(replayed.totals.ideal)] = replayed.totals.ideal
-    return [after_edge[starts] for starts in edges.starts]
-
-
-def _iteration_factors(rows: pa.Table, by_region: dict[int, np.ndarray | None]) -> dict[str, pa.Array]:
+def _iteration_factors(
+    rows: pa.Table, by_region: dict[int, tuple[np.ndarray | None, Efficiency]]
+) -> dict[str, pa.Array]:
+    """A factor that a loop lacks, its iterations lack too."""
+    columns = {name: pa.nulls(len(rows), pa.int64() if name.endswith("_ns") else pa.float64()) for name in _IDEAL}
     totals = {name: rows[name].to_numpy() for name in ("region", "iteration", "runtime_ns", "useful_max_ns")}
-    ideal = by_region[totals["region"][0]] if len(rows) else None
-    if ideal is None:
-        return {name: pa.nulls(len(rows), pa.int64() if name.endswith("_ns") else pa.float64()) for name in _IDEAL}
-    added = {"ideal_runtime_ns": ideal[totals["iteration"] - 1]}
-    return {name: pa.array(own, from_pandas=True) for name, own in (added | replay_factors(totals | added)).items()}
-
-
-def _waits(replayed: Replayed, activity: Activity) -> dict[str, Any]:
-    totals = replayed.totals
-
-    def largest(times: np.ndarray) -> list[tuple[int, int]]:
-        return [(at, int(times[at])) for at in np.argsort(-times, kind="stable")[:_LISTED].tolist() if times[at]]
-
-    names, by_place = Names(activity), dict[tuple[str, str], dict[str, Any]]()
-    for slot, pattern in np.argwhere(totals.site_waits).tolist():
-        site = activity.sites[int(replayed.site_slots[slot])]
-        blank = {"name": site.name, **names.caller(site.site), "kind": PATTERNS[pattern], "wait_ns": 0}
-        row = by_place.setdefault((names.describe(site.site), PATTERNS[pattern]), blank)
-        row["wait_ns"] += int(totals.site_waits[slot, pattern])
-    return {
-        "total_ns": dict(zip(PATTERNS, map(int, totals.site_waits.sum(axis=0)), strict=True)),
-        "sites": sorted(by_place.values(), key=lambda row: -row["wait_ns"])[:_LISTED],
-        "ranks": [{"rank": rank, "caused_ns": time} for rank, time in largest(totals.rank_caused)],
-        "clusters": [{"cluster": label or None, "caused_ns": time} for label, time in largest(totals.label_caused)],
-    }
+    if not len(rows):
+        return columns
+    ideal, efficiency = by_region[totals["region"][0]]
+    if ideal is not None:
+        added = {"ideal_runtime_ns": ideal[totals["iteration"] - 1]}
+        added |= replay_factors(totals | added)
+        columns |= {
+            name: pa.array(added[name], from_pandas=True) for name in added if name not in efficiency["not_measured"]
+        }
+    return columns

@@ -46,7 +46,10 @@ _POINTS = 1024
 
 
 def efficiency(run: Analysed) -> list[Block]:
-    columns = {"Whole run": run.summary["efficiency"]}
+    columns: dict[str, Efficiency] = {"Whole run": run.summary["efficiency"]}
+    focus = run.summary["focus"]
+    if focus["efficiency"]["runtime_ns"] < run.runtime_ns and len(focus["regions"]) != 1:
+        columns["Focus"] = focus["efficiency"]
     shown = run.loops[:1] + [loop for loop in run.loops[1:] if run.share(loop) >= _MINOR][: _LOOPS - 1]
     columns |= {f"Loop {loop['id']}": loop["efficiency"] for loop in sorted(shown, key=lambda loop: loop["id"])}
     tree = efficiency_tree(list(columns.items()))

@@ -1,7 +1,9 @@
 """The top of a run's report: what the program does, where the time goes and what to open next."""
 
-from traceprism.model.results.efficiency import Efficiency, rank_factors
+from traceprism.model.results.efficiency import rank_factors
 from traceprism.model.results.findings import Finding as RankedFinding
+from traceprism.model.results.focus import focus_name
+from traceprism.model.results.summary import Summary
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
 from traceprism.report.parts import (
@@ -33,7 +35,7 @@ def findings(run: Analysed) -> list[Block]:
         Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)])), lead=True),
         Tiles(_tiles(run)),
         Findings(found) if found else Absent("None of the usual causes of lost time costs much in this run."),
-        *_time_split(run.summary["efficiency"]),
+        *_time_split(run.summary),
         _next_steps(run),
     ]
 
@@ -81,26 +83,28 @@ def _calls(run: Analysed) -> str | None:
 
 
 def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
-    efficiency, clustering = run.summary["efficiency"], run.summary["clustering"]
-    loop, in_loop = (MISSING, "no loop was found"), "over the whole run"
+    focus, clustering = run.summary["focus"], run.summary["clustering"]
+    efficiency, whole, loop = focus["efficiency"], run.summary["efficiency"], (MISSING, "no loop was found")
+    scope = f"in {focus_name(focus)}; {percent(whole['parallel_efficiency'])} over the whole run"
+    scope = scope if efficiency["runtime_ns"] < whole["runtime_ns"] else "over the whole run"
     if run.loops:
         main = run.loops[0]
         loop = (
             duration(main["period_ns"]),
             f"{counted(main['iterations'], 'iteration')}, confidence {main['confidence']:.2f}",
         )
-        in_loop = f"{percent(main['efficiency']['parallel_efficiency'])} in the main loop"
-    ipc = f"IPC {efficiency['ipc']:.2f} over all" if efficiency["ipc"] else "IPC was not recorded"
+    ipc = f"IPC {efficiency['ipc']:.2f} in {focus_name(focus)}" if efficiency["ipc"] else "IPC was not recorded"
     return [
         ("Run time", duration(run.runtime_ns), f"on {counted(len(run.activity.active_threads), 'thread')}"),
-        ("Parallel efficiency", percent(efficiency["parallel_efficiency"]), in_loop),
+        ("Parallel efficiency", percent(efficiency["parallel_efficiency"]), scope),
         ("Main loop's period", *loop),
         ("Clusters of bursts", f"{clustering['cluster_count']:,}", ipc),
     ]
 
 
-def _time_split(efficiency: Efficiency) -> list[Block]:
+def _time_split(summary: Summary) -> list[Block]:
     """The steps from the mean useful time, by the longest and the ideal run time, to the real one."""
+    efficiency, mpi = summary["focus"]["efficiency"], summary["mpi_time"]
     useful, hybrid = efficiency["parallel_efficiency"] or 0, efficiency["hybrid"]
     level = rank_factors(efficiency)
     mean, longest = level["parallel_efficiency"] or 0, level["communication_efficiency"] or 0
@@ -114,11 +118,24 @@ def _time_split(efficiency: Efficiency) -> list[Block]:
     if (ideal := level["transfer_efficiency"]) is None:
         shares.append(("communication and other overhead" if outside else "idling and calls", 1 - longest, plots.GREY))
     else:
+        known = (
+            mpi["transfer_ns"]
+            / max(mpi["transfer_ns"] + mpi["unexplained_ns"] + mpi["opaque_ns"] + mpi["polling_ns"], 1)
+            if mpi
+            else 1
+        )
         shares += [
             ("serialisation", ideal - longest, plots.PINK),
-            ("transfer (network and MPI library)", 1 - ideal, plots.GREY),
+            ("transfer (network and MPI library)", (1 - ideal) * known, plots.GREY),
+            *[("other time in MPI", (1 - ideal) * (1 - known), plots.YELLOW)]
+            * ((1 - ideal) * (1 - known) >= _MINOR / 10),
         ]
-    return [Split("Where the time goes", [(name, max(share, 0), colour) for name, share, colour in shares])]
+    return [
+        Split(
+            f"Where the time goes in {focus_name(summary['focus'])}",
+            [(name, max(share, 0), colour) for name, share, colour in shares],
+        )
+    ]
 
 
 def _next_steps(run: Analysed) -> Block:

@@ -12,7 +12,7 @@ from traceprism.settings.batch import SiteSettings, SweepSettings
 from traceprism.settings.clustering import ClusteringSettings
 from traceprism.settings.metrics import MetricsSettings
 from traceprism.settings.run import RunSettings
-from traceprism.settings.section import Section, Size
+from traceprism.settings.section import Duration, Section, Size
 from traceprism.support.errors import InputError
 
 
@@ -32,8 +32,14 @@ class StructureSettings(Section):
     min_iterations: int = Field(4, ge=3, description="Fewer repetitions are not called a loop")
 
 
+class FocusSettings(Section):
+    begin: Duration | None = Field(None, description="The headline and the findings are about the time from here")
+    end: Duration | None = Field(None, description="And up to here")
+    region: int | None = Field(None, ge=1, description="Or about this loop; with none of these, about the main loops")
+
+
 class ReplaySettings(Section):
-    eager_limit: Size = Field(32 << 10, ge=0, description="A blocking send of this size or more waits for its receive")
+    eager_limit: Size = Field(32 << 10, ge=0, description="A send of this size or more waits for its receive")
 
 
 class TrimSettings(Section):
@@ -47,6 +53,7 @@ class Settings(Section):
     signals: SignalSettings = SignalSettings()
     structure: StructureSettings = StructureSettings()
     clustering: ClusteringSettings = ClusteringSettings()
+    focus: FocusSettings = FocusSettings()
     replay: ReplaySettings = ReplaySettings()
     metrics: MetricsSettings = MetricsSettings()
     trim: TrimSettings = TrimSettings()

@@ -1,7 +1,7 @@
 """The model of a run, as stored: its tracks, its spans (bursts and calls) and their contexts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from traceprism.model.contexts import Context, Frame, Site
 from traceprism.model.operations import Operation
 from traceprism.spans.index import ActivityIndex, read_index
+from traceprism.spans.sums import BURST_SUMS
 from traceprism.store.tables import Layout, Part, Table
 from traceprism.support.arrays import Columns
 
@@ -34,11 +35,9 @@ CONTEXTS = Layout(
 )
 MEMBERS = Layout("members", {"communicator": "i4", "thread": "i4"}, thread=None)  # as their collectives show
 TRACKS = Layout("tracks", dict.fromkeys(("rank", "node", "kind", "device"), "i4"), thread=None)  # row = thread
-THREAD_SUMS = ("useful_ns", "bursts", "calls", "instructions", "cycles")
-THREAD_MAXIMA = ("has_state", "end_ns")  # the end of its last burst or call
-THREAD_TOTALS = Layout(  # row = thread
-    "thread_totals", dict.fromkeys((*THREAD_SUMS, *THREAD_MAXIMA, "rank", "node"), "i8"), thread=None
-)
+# Row = thread. `begin_ns` and `end_ns` bound its bursts and calls. `has_state` marks those that efficiencies count.
+_THREAD_TOTALS = (*BURST_SUMS, "bursts", "calls", "begin_ns", "end_ns", "has_state", "rank", "node")
+THREAD_TOTALS = Layout("thread_totals", dict.fromkeys(_THREAD_TOTALS, "i8"), thread=None)
 
 
 def call_layout(optional: Iterable[str]) -> Layout:
@@ -52,8 +51,11 @@ def call_layout(optional: Iterable[str]) -> Layout:
 
 
 def burst_layout(counters: Iterable[str]) -> Layout:
-    """A burst is one Running state. `site_after` is the call that ends it; `site_before` is the function entered at
-    its begin, or else the call that ended the thread's previous burst; 0 is none. A counter is null where unread."""
+    """A burst is one Running state, less any idle time in it. A counter is null where it was not read.
+
+    `site_after` is the call that ends it. `site_before` is the function entered at its begin, or else the call that
+    ended the thread's previous burst. 0 is none.
+    """
     sites, names = ("site_before", "site_after"), tuple(counters)
     columns = _INTERVAL | dict.fromkeys(sites + names, "i8")
     return Layout("bursts", columns, ("begin_ns", "end_ns"), nullable=names, repetitive=sites)
@@ -85,7 +87,11 @@ class Activity:
 
     @cached_property
     def thread_totals(self) -> Columns:
-        return self._table(THREAD_TOTALS).read()
+        """The columns of THREAD_TOTALS. The first release stored fewer, and the others are then 0."""
+        table = self._table(THREAD_TOTALS)
+        stored = table.open(table.parts[0].file).names
+        totals = replace(table, layout=replace(THREAD_TOTALS, columns=dict.fromkeys(stored, "i8"))).read()
+        return dict.fromkeys(THREAD_TOTALS.columns, 0 * totals["rank"]) | totals
 
     @cached_property
     def tracks(self) -> Columns:
@@ -113,8 +119,13 @@ class Activity:
 
     @cached_property
     def active_threads(self) -> np.ndarray:
-        """The threads that have a state: those that efficiencies count."""
+        """The CPU threads that have a state: those that efficiencies count."""
         return np.flatnonzero(self.thread_totals["has_state"])
+
+    @cached_property
+    def first_threads(self) -> np.ndarray:
+        """Of those, each rank's first."""
+        return self.active_threads[np.unique(self.thread_totals["rank"][self.active_threads], return_index=True)[1]]
 
     @cached_property
     def sites(self) -> dict[int, Site]:

@@ -19,6 +19,9 @@ class ActivityIndex:
     sites: list[Site]
     parts: dict[str, list[Any]]
     call_columns: list[str] = field(default_factory=list)  # the optional ones that are stored
+    running_ns: int | None = None  # the time in Running states, with what was no computation
+    cpu_clock: str | None = None  # the counter of time on a CPU
+    full_speed_ghz: float | None = None  # cycles per nanosecond of the bursts that were not interrupted
 
     def profile(self) -> list[ProfileRow]:
         """Calls and time per MPI call, runtime call and user function, by falling time."""

@@ -188,3 +188,12 @@ def match_marks(
         if site[mark]:
             below[mark], top[own] = top[own], mark
     return ended_by, ends_earlier
+
+
+@tight_kernel
+def extend_extents(extents: np.ndarray, counted: int, thread: np.ndarray, begin: np.ndarray, end: np.ndarray) -> None:
+    """Count the spans in the column `counted` of their thread's row, and widen the begin and end in columns 2 and 3."""
+    for row in range(len(thread)):
+        extent = extents[U(thread[row])]
+        extent[U(counted)] += 1
+        extent[2], extent[3] = min(extent[2], begin[row]), max(extent[3], end[row])

@@ -10,7 +10,7 @@ import numpy as np
 
 from traceprism.model.vocabulary import Role
 from traceprism.spans import kernels
-from traceprism.spans.extract import Roles
+from traceprism.spans.roles import Roles
 from traceprism.support.arrays import Columns, concat, length, take, thread_order
 
 

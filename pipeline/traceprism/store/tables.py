@@ -202,6 +202,10 @@ class TableFile:
     def groups(self) -> list[Part]:
         return _row_groups(self.layout, self.path.name, self._file.metadata)
 
+    @property
+    def names(self) -> list[str]:
+        return self._file.schema_arrow.names
+
     def read(self, index: int, names: Iterable[str] | None = None) -> Columns:
         implied = dict(self.layout.implied)
         sources = {name: implied.get(name, name) for name in names or self.layout.columns}

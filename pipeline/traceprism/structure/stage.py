@@ -49,7 +49,7 @@ def find_structure(store: Store, activity: Activity, folder: Path, settings: Str
             intervals = None if parent else _all_rows(next(measured))
             usage, rows = _write_iterations(table, ids[loop], _position(loop, parent), next(measured))
             region = {"id": ids[loop], "parent": ids[parent] if parent else None} | _describe(loop, rows["cause"])
-            region["efficiency"] = usage.efficiency() | usage.balance(activity)
+            region["efficiency"] = usage.measured(activity)
             region |= _evidence(loop, correlations, detection.others)
             region["sampling"] = intervals and sampling.sampling_plan(rows, intervals, shape_hz)
             regions.append(region)

@@ -16,7 +16,7 @@ from traceprism.store.tables import Table
 from traceprism.structure.iterations import read_edges
 from traceprism.studies.runs import Run
 from traceprism.support.arrays import factorize
-from traceprism.support.stretches import overlap, union
+from traceprism.support.stretches import covered, overlap
 
 _TASK_ROWS = 1 << 20
 _SAMPLED_ITERATIONS = 3
@@ -53,7 +53,7 @@ def loop_totals(run: Run, activity: Activity, region: Region) -> tuple[Totals, C
 def _in_loop(run: Run, region: Region, table: Table, by: str) -> Delayed:
     """The graph of a table's `Totals` within a loop, by one of its columns."""
     assert run.iterations
-    stretches = union(read_edges(run.iterations, region["id"]))
+    stretches = covered(read_edges(run.iterations, region["id"]))
     window = Window(int(stretches[0, 0]), int(stretches[-1, 1]))
     blocks = table.within(window).split(max(_TASK_ROWS, table.rows // MAX_TASKS))
     return reduce_tree(_add, map_tasks(_totals, blocks, by=by, stretches=stretches, window=window))

@@ -137,3 +137,18 @@ def _factorize(keys: np.ndarray, slots: np.ndarray, capacity: int, codes: np.nda
             count += 1
         codes[row] = code_of[slot]
     return count
+
+
+@kernel
+def find_slots(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """`find_slot` for each key."""
+    places = np.empty(len(keys), np.int64)
+    for row in range(len(keys)):
+        places[row] = find_slot(slots, keys[row])
+    return places
+
+
+def thread_places(*instants: tuple[np.ndarray, np.ndarray]) -> list[np.ndarray]:
+    """Numbers that sort as (thread, time) does, for several pairs of such columns."""
+    times = np.unique(np.concatenate([time for _, time in instants]))
+    return [thread.astype(np.int64) << 32 | times.searchsorted(time) for thread, time in instants]

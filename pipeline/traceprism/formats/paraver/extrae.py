@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from traceprism.formats import numbering as n
-from traceprism.formats.counter_columns import counter_columns
+from traceprism.formats.counter_columns import counter_columns, is_cpu_clock
 from traceprism.formats.paraver.pcf import Labels
-from traceprism.model.operations import MPI_KINDS, CallKind
+from traceprism.model.operations import IO_KINDS, MPI_KINDS, CallKind
 from traceprism.model.vocabulary import RUNNING, EventType, Role, StateType
 
+COMPSS_TASK, OMPSS_STATE = 8000000, 9000000
+POLL_STATISTICS, BURST_STATISTICS = range(50000300, 50000308), range(54000000, 54000100)
 OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT = (60000006, 60000007), 60000011, 60000016, 60000022
 PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION = 60000018, 60000020, 60000023
 FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)  # of the function entered at the same time
@@ -49,12 +52,22 @@ def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType
     columns = counter_columns({event_type: labels.types.get(event_type, "") for event_type in sorted(counts)})
     described = []
     for event_type, count in sorted(counts.items()):
-        role, kind = (Role.COUNTER, 0) if event_type in columns else _role(event_type)
         label = labels.types.get(event_type) or f"type {event_type}"
-        if event_type == NCCL_KERNEL and "NCCL" not in label:
-            role, kind = Role.NONE, 0
-        described.append(EventType(event_type, label, count, role, kind, columns.get(event_type)))
+        event = EventType(event_type, label, count, *_role(event_type, label))
+        if event_type in columns:
+            event = replace(event, role=Role.COUNTER, column=columns[event_type], cpu_time=is_cpu_clock(label))
+        elif _marks_work(event, labels):
+            event = replace(event, role=Role.CALL, kind=CallKind.FUNCTION, marks_work=True)
+        described.append(event)
     return described
+
+
+def _marks_work(event: EventType, labels: Labels) -> bool:
+    """COMPSs marks its tasks. OmpSs's runtimes record their own state, of which RUNNING is the program's work."""
+    if event.type == COMPSS_TASK:
+        return event.label.lower() == "task"
+    states = {label.upper() for label in labels.values.get(event.type, {}).values()}
+    return event.type == OMPSS_STATE and {"IDLE", "RUNNING"} <= states
 
 
 def value_labels(event: EventType, labels: Labels) -> dict[int, str]:
@@ -78,7 +91,14 @@ def send_calls(labels: Labels) -> list[int]:
     return [value for value, name in names.items() if re.fullmatch(r"MPI_I?[BRS]?send", name, re.I)]
 
 
-def _role(event_type: int) -> tuple[Role, int]:
+def _role(event_type: int, label: str) -> tuple[Role, int]:
+    if event_type == NCCL_KERNEL and "NCCL" not in label:
+        return Role.NONE, 0
+    # Statistics go by their labels: their numbers have changed, and older versions timed what lay between polls.
+    if event_type in POLL_STATISTICS and (label.startswith("Elapsed time in ") or label.endswith(" misses")):
+        return Role.POLL_MISSES if label.endswith(" misses") else Role.POLLING_TIME, 0
+    if event_type in BURST_STATISTICS and label.lower() in ("elapsed time in mpi", "elapsed time in mpi calls"):
+        return Role.MPI_TIME, 0
     if event_type in _CALLS:
         return Role.CALL, _CALLS[event_type]
     if event_type == n.USER_FUNCTION:
@@ -106,7 +126,7 @@ def describe_states(states: Collection[int], events: Collection[EventType], labe
     """The states that occur. Where no events record a kind of call, the states stand in for them."""
     kinds = {event.kind for event in events}
     has_runtime_calls = bool(kinds & {*MPI_KINDS, CallKind.THREADING})
-    has_io_calls = bool(kinds & {CallKind.IO, CallKind.FLUSH})
+    has_io_calls = bool(kinds & {*IO_KINDS, CallKind.FLUSH})
 
     def stands_for(state: int) -> int:
         kind = _STATE_CALLS.get(state, 0 if state in (n.IDLE, RUNNING, n.NOT_CREATED) else CallKind.OTHER)

@@ -53,6 +53,13 @@ class ExtraeVocabulary:
         kind = CallKind(event.kind)
         name = label if label and kind in _NAMED_KINDS else f"{event.label}: {label or entry[1]}"
         operation = mpi_operation(name) if kind in MPI_KINDS else _OPERATIONS.get(event.type)
+        if event.marks_work:
+            works = event.type == extrae.COMPSS_TASK or label.upper() == "RUNNING"
+            return (
+                Callee(name, kind, Operation.TASK)
+                if works
+                else Callee(name, CallKind.THREADING, Operation.THREAD_RUNTIME)
+            )
         if kind == CallKind.ACCELERATOR and not operation:
             operation = _accelerator_operation(event.type, name)
         return Callee(event.label if kind == CallKind.FLUSH else name, kind, operation or USUAL_OPERATIONS[kind])

@@ -68,6 +68,12 @@ class Efficiency(MeasuredEfficiency):
     not_measured: Annotated[dict[str, str], "Why a field is null, by its name"]
 
 
+class RunEfficiency(Efficiency):
+    """The efficiency of the whole run."""
+
+    running_total_ns: Annotated[int | None, "The time in Running states, of which some may be no computation"]
+
+
 def all_factors(efficiency: Efficiency) -> Factors:
     """Every number in `efficiency` by name, with the `mpi_` and `openmp_` factors of a hybrid run beside the rest."""
     fields = {**efficiency, **(efficiency["hybrid"] or {})}

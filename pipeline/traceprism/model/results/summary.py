@@ -3,15 +3,17 @@
 from typing import Annotated, TypedDict
 
 from traceprism.model.results.call_tree import CallTree, Traffic
+from traceprism.model.results.causes import Causes
 from traceprism.model.results.clustering import Clustering
 from traceprism.model.results.cuts import LoopCut
-from traceprism.model.results.efficiency import Efficiency
+from traceprism.model.results.efficiency import RunEfficiency
 from traceprism.model.results.findings import Finding
+from traceprism.model.results.focus import Focus
 from traceprism.model.results.metrics import Metrics
 from traceprism.model.results.signals import Signals
 from traceprism.model.results.structure import Phase, Region
 from traceprism.model.results.trace import ProfileRow, Trace
-from traceprism.model.results.waits import Communication, Waits
+from traceprism.model.results.waits import Communication, MpiTime, Waits
 
 FORMAT_VERSION = 1  # of the summary and of the studies' documents; added fields do not change it
 
@@ -28,13 +30,15 @@ class Document(TypedDict):
 class ReplayResults(TypedDict):
     """What the replay stage returns."""
 
-    efficiency: Annotated[Efficiency, "Of the whole run"]
+    efficiency: Annotated[RunEfficiency, "Of the whole run"]
+    focus: Focus
     regions: Annotated[list[Region], "One per loop, parents first"]
     waits: Annotated[Waits | None, "Null if the run cannot be replayed"]
+    mpi_time: Annotated[MpiTime | None, "Null where `waits` is"]
     communication: Annotated[Communication | None, "Null without messages"]
 
 
-class StageResults(ReplayResults):
+class StageResults(ReplayResults, Causes):
     """What the stages give together."""
 
     phases: Annotated[list[Phase], "In time order"]
@@ -57,4 +61,5 @@ class Measurements(Document, StageResults):
 class Summary(Measurements):
     """All that an analysis found."""
 
-    findings: Annotated[list[Finding], "By falling cost"]
+    findings: Annotated[list[Finding], "By falling cost, the focus's serious ones first"]
+    violations: Annotated[list[str], "[Invariants](efficiency.md#invariants) that a result broke, and was withheld for"]

@@ -4,6 +4,8 @@ Whatever reads a `summary.json` passes it through `upgraded`, so no other code a
 derived from the old fields where they hold it, and is otherwise null. The file itself is never changed.
 """
 
+from typing import Any, cast
+
 from traceprism.model.results.clustering import Clustering, growth
 from traceprism.model.results.efficiency import Efficiency
 from traceprism.model.results.sites import Caller
@@ -32,6 +34,7 @@ def upgraded(summary: Summary) -> Summary:
         _upgrade_efficiency(efficiency)
     _upgrade_clustering(summary["clustering"])
     _upgrade_names(summary)
+    _add_diagnosis(cast(dict[str, Any], summary))
     return summary
 
 
@@ -68,3 +71,16 @@ def _upgrade_names(summary: Summary) -> None:
     for name, caller in calls:
         caller["function"] = caller["place"] = None
         caller["description"] = " at ".join(filter(None, [name, caller["location"]]))
+
+
+def _add_diagnosis(summary: dict[str, Any]) -> None:
+    """The first release's focus was the whole run, all of whose Running time it took for useful."""
+    if "focus" in summary:
+        return
+    run, trace = summary["efficiency"], summary["trace"]
+    span = {name: trace[name] for name in ("begin_ns", "end_ns")}
+    summary["focus"] = span | {"regions": [], "chosen": "whole run", "efficiency": dict(run)}
+    run["running_total_ns"] = run["useful_total_ns"]
+    summary |= dict.fromkeys(("mpi_time", "root_causes", "critical_path", "idle_threads")) | {"violations": []}
+    for finding in summary["findings"]:
+        finding |= {"ranks": None, "function": None}

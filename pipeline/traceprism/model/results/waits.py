@@ -38,6 +38,39 @@ class Waits(TypedDict):
     clusters: Annotated[list[AwaitedCluster], "The 32 that were waited for longest"]
 
 
+class CallCost(TypedDict):
+    """The MPI calls from one place, in the focus and over all ranks."""
+
+    name: Annotated[str, "The call"]
+    function: Annotated[str | None, "The user's function that makes it"]
+    description: Annotated[str, "Both, with the source line"]
+    calls: Annotated[int, "How many there are"]
+    bytes: Annotated[int, "Those that they receive; for a collective or one-sided call, those that it passes"]
+    wait_ns: Annotated[int, "Their waiting for other ranks"]
+    wait_kind: Annotated[WaitKind | None, "What most of that is for"]
+    moving_ns: Annotated[int, "Their other time, where the trace shows their partners"]
+    polling_ns: Annotated[int, "Their other time, if they are polls"]
+    opaque_ns: Annotated[int, "Their other time, where it does not show their partners"]
+
+
+class MpiTimes(TypedDict):
+    """The parts of the time in MPI."""
+
+    wait_ns: Annotated[int, "Waiting for other ranks"]
+    transfer_ns: Annotated[int, "What the network and the library [can plausibly need](efficiency.md#time-in-mpi)"]
+    polling_ns: Annotated[int, "In polls that no late rank explains"]
+    io_ns: Annotated[int, "In collective I/O, after the last rank has arrived"]
+    opaque_ns: Annotated[int, "In calls whose partners the trace does not show"]
+    unexplained_ns: Annotated[int, "The rest"]
+    calls: Annotated[list[CallCost], "The 32 places with most time"]
+
+
+class MpiTime(MpiTimes):
+    """[What the focus's time in MPI is](efficiency.md#time-in-mpi), over all ranks."""
+
+    least_runtime_ns: Annotated[int, "The focus's time on an ideal network, with only the dependencies that are known"]
+
+
 class Communication(TypedDict):
     """The totals of [the communication matrix](efficiency.md#the-communication-matrix)."""
 

@@ -1,0 +1,1 @@
+"""Where waiting begins: root causes, the critical path, and what idle threads wait for."""
