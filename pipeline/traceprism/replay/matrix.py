@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.delayed import Delayed
 
+from traceprism.model.results.waits import Communication
 from traceprism.runtime.graph import MAX_TASKS, map_tasks, reduce_tree, task
 from traceprism.store.store import MESSAGES, Store
 from traceprism.store.tables import Table
@@ -56,10 +57,12 @@ def _add(parts: Sequence[_Pairs], *, limit: int) -> _Pairs:
         block *= 2
 
 
-def _write(pairs: _Pairs, *, path: Path) -> dict[str, Any] | None:
+def _write(pairs: _Pairs, *, path: Path) -> Communication | None:
     order = np.argsort(pairs.key)
     sender, receiver = (ranks.astype(np.int32) for ranks in np.divmod(pairs.key[order], 1 << 32))
     columns = {"messages": pairs.messages[order].astype(np.int64), "bytes": pairs.bytes[order].astype(float)}
     pq.write_table(pa.table({"sender": sender, "receiver": receiver} | columns), pa.OSFile(str(path), "wb"))
-    totals = {name: int(values.sum()) for name, values in columns.items()}
-    return totals | {"pairs": len(order), "ranks_per_block": pairs.block} if len(order) else None
+    if not len(order):
+        return None
+    messages, size = (int(values.sum()) for values in columns.values())
+    return {"messages": messages, "bytes": size, "pairs": len(order), "ranks_per_block": pairs.block}

@@ -1,11 +1,11 @@
 """The signals stage: global and per-rank signals and per-rank spectra, in one Zarr group."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import zarr
 
+from traceprism.model.results.signals import Signals
 from traceprism.runtime.graph import compute, task
 from traceprism.settings.model import SignalSettings
 from traceprism.signals.binning import MEANINGS, Grid, signal_graph, signal_names
@@ -19,7 +19,7 @@ BAND_CELLS = 1 << 20  # one task owns this much of a per-rank array: one Zarr ch
 _LISTED_RANKS = 1000
 
 
-def write_signals(store: Store, activity: Activity, folder: Path, settings: SignalSettings) -> dict[str, Any]:
+def write_signals(store: Store, activity: Activity, folder: Path, settings: SignalSettings) -> Signals:
     """Fill the Zarr group `folder`. Returns the `signals` part of the summary."""
     span, ranks = store.span, store.manifest.ranks
     whole = Grid.over(span.begin, span.end, settings.bins)
