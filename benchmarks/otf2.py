@@ -1,4 +1,4 @@
-"""Time `ingest` on a large OTF2 archive beside Pipit on one that it can hold, in one run.
+"""Time `ingest`, `analyze` and `export` on a large OTF2 archive beside Pipit on one that it can hold, in one run.
 
     python benchmarks/otf2.py FOLDER --pipit PYTHON [--events 50e6] [--pipit-events 2e6] [--runs 3]
 
@@ -38,9 +38,10 @@ def archive(folder: Path, events: float, form: str) -> Path:
 
 
 def run(command: str, anchor: Path) -> tuple:
-    """Its timing, and the archive's number of events."""
-    shutil.rmtree(anchor.parent / "result", ignore_errors=True)
-    timing = timed([TRACEPRISM, command, str(anchor), "-o", "result"], anchor.parent)
+    """Its timing, and the archive's number of events. `export` writes the last result as OTF2, with its clusters."""
+    source, output = ("result", "export/traces.otf2") if command == "export" else (str(anchor), "result")
+    shutil.rmtree(anchor.parent / Path(output).parts[0], ignore_errors=True)
+    timing = timed([TRACEPRISM, command, source, "-o", output], anchor.parent)
     if timing.status:
         sys.exit(f"{command} failed on {anchor}")
     return timing, read_manifest(anchor.parent / "result" / "store").records["otf2"]
@@ -71,11 +72,11 @@ def main() -> None:
         seconds = pipit_seconds(options.pipit, small, options.runs)
         pipit_row = f"{seconds:.1f} s | | | {held / seconds:,.0f}" if seconds else "fails | | |"
         print(f"| {form} | Pipit | {held:,} | {pipit_row} | |")
-        for command in ("ingest", "analyze"):
+        for command in ("ingest", "analyze", "export"):
             runs = [run(command, large) for _ in range(options.runs)]
             (best, events), peak = min(runs), max(timing.peak_mb for timing, _ in runs)
             rate, costs = events / best.wall_s, f"{best.wall_s:.1f} s | {best.cpu_s:.1f} s | {peak:,.0f} MB"
-            ratio = f"{rate * seconds / held:.0f}x" if seconds else ""
+            ratio = f"{rate * seconds / held:.0f}x" if seconds and command != "export" else ""
             print(f"| {form} | {command} | {events:,} | {costs} | {rate:,.0f} | {ratio} |", flush=True)
 
 

@@ -95,8 +95,8 @@ class Cut:
         entries = single_events(calls["thread"], self.selection.begin, events[:, 0], events[:, 1])
         shared = take(calls, calls["communicator"] > 0)
         named = (
-            single_events(shared["thread"], self.selection.begin, own, shared["communicator"])
-            for own in self._types(Role.COMMUNICATOR)
+            single_events(shared["thread"], self.selection.begin, event_type, shared["communicator"])
+            for event_type in self._types(Role.COMMUNICATOR)
         )
         return join_records(entries, *named)
 

@@ -42,7 +42,7 @@ def _constant(leave: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _line(leave: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The slope is the median of those between each collective and the one half of the sample later."""
     lag, half = leave[0] - leave, max(leave.shape[1] // 2, 1)
-    rise, run = (own[:, half:] - own[:, :-half] for own in (lag, leave))
+    rise, run = (values[:, half:] - values[:, :-half] for values in (lag, leave))
     slope = np.median(rise / run.clip(min=1), axis=1).clip(-0.01, 0.01) if run.size else np.zeros(len(leave))
     return np.median(lag - slope[:, None] * leave, axis=1), slope
 
