@@ -166,6 +166,15 @@ def test_tracks_have_kinds_and_devices_and_regions_their_places(tmp_path):
     assert {callee.operation for callee in found} == {Operation.FUNCTION}
 
 
+def test_a_task_clock_counts_the_time_on_a_cpu(tmp_path):
+    run = Builder()
+    run.metric(0, "task-clock")
+    run.metric(1, "PAPI_TOT_INS")
+    run.call(0, "main", 0, 9, (1, "Metric", 0, 5), (1, "Metric", 1, 5))
+    events = vocabulary_of(archives.stored(run.write(tmp_path))).event_types
+    assert [event.label for event in events if event.cpu_time] == ["task-clock"]
+
+
 def test_a_metric_may_be_about_the_interval_just_past(tmp_path):
     run = Builder(rate=10)
     for metric, (name, mode, unit) in enumerate([("energy", 32, "J"), ("use", 33, "%"), ("power", 33, "W")]):

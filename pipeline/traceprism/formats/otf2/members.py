@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from traceprism.formats import numbering
-from traceprism.formats.counter_columns import MAX_COUNTERS, counter_columns
+from traceprism.formats.counter_columns import MAX_COUNTERS, counter_columns, is_cpu_clock
 from traceprism.formats.otf2.records import ABSOLUTE_LAST, DOUBLE, RELATIVE_LAST, SINCE_LAST, SINCE_START
 from traceprism.model.vocabulary import Covers, EventType, Role
 
@@ -56,7 +56,8 @@ def member_types(members: Sequence[Member]) -> list[EventType]:
     found = []
     for member in members:
         if member.is_counter and member.name in types and (number := types[member.name]) in columns:
-            found.append(EventType(number, member.name or f"type {number}", 0, Role.COUNTER, column=columns[number]))
+            counter = EventType(number, member.name or f"type {number}", 0, Role.COUNTER, column=columns[number])
+            found.append(replace(counter, cpu_time=is_cpu_clock(member.name)))
         else:
             unit, floating = member.scaled_unit, member.value_type == DOUBLE
             metric = EventType(FIRST_METRIC + len(metrics), member.name, 0, Role.METRIC, unit=unit, floating=floating)
