@@ -17,6 +17,7 @@ from traceprism.calltree.stage import build_call_tree
 from traceprism.causes.stage import find_causes
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
+from traceprism.devices.stage import measure_devices, with_devices
 from traceprism.findings.ranking import rank_findings
 from traceprism.focus.stage import FocusTotals, measure_focus
 from traceprism.formats.table import WRITERS, reader_of, vocabulary_of
@@ -42,6 +43,7 @@ from traceprism.support.layout import (
     CALL_TREE,
     CAUSES,
     CLUSTERS,
+    DEVICES,
     FOCUS,
     METRICS,
     REPLAY,
@@ -87,6 +89,7 @@ class _Run:
             structure, signals = start(self._structure), start(self._signals)
             metrics = start(lambda: self._metrics(structure.result()))
             focus = start(lambda: self._focus(structure.result()))
+            devices = start(lambda: self._devices(structure.result(), focus.result()))
             clusters = self._clusters(structure, focus)
             trimmed = start(self._trim, structure.result(), clusters)
             replay = self._replay(structure.result(), focus.result(), clusters)
@@ -95,10 +98,11 @@ class _Run:
             traced_back = causes.result().result
             cuts = [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result().result]
             found = {"metrics": metrics.result().result, "clustering": clusters.result, "trimmed": cuts}
-            found["signals"] = signals.result().result
+            found["signals"], on_devices = signals.result().result, devices.result().result
         with replacing(self.workspace.claim(iterations.FILE)) as copy:
             shutil.copyfile(replay.path / iterations.FILE, copy)
-        return with_names(structure.result().result | replay.result["results"] | traced_back | found, tree.result)
+        results = with_devices(structure.result().result | replay.result["results"] | traced_back | found, on_devices)
+        return with_names(results, tree.result)
 
     def _stage(self, name: str, after: Stage, inputs: object, build: Callable, *uses: Callable) -> Stage:
         """Keyed by this file, and by the modules of a partial builder's function and of whatever else it `uses`."""
@@ -143,6 +147,11 @@ class _Run:
         timeline = Timeline(structure.result["phases"], _loops(structure)[1])
         build = partial(measure_metrics, self.store, self.activity, settings=settings, bins=bins, timeline=timeline)
         return self._stage(METRICS, structure, metrics_inputs(settings, bins), build)
+
+    def _devices(self, structure: Stage, focus: Stage) -> Stage:
+        given = focus.result, FocusTotals(focus.path).stretches
+        build = partial(measure_devices, self.store, self.activity, focus=given, loops=_loops(structure))
+        return self._stage(DEVICES, focus, None, build)
 
     def _replay(self, structure: Stage, focus: Stage, clusters: Stage) -> Stage:
         settings, given = self.settings.replay, (focus.result, FocusTotals(focus.path).stretches)

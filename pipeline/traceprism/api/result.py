@@ -18,6 +18,7 @@ from traceprism.model.results.call_tree import CallTree, Traffic
 from traceprism.model.results.causes import CriticalPath, IdleCause, RootCause
 from traceprism.model.results.clustering import Clustering
 from traceprism.model.results.cuts import LoopCut
+from traceprism.model.results.devices import Collectives, Devices
 from traceprism.model.results.efficiency import RunEfficiency
 from traceprism.model.results.findings import Finding
 from traceprism.model.results.focus import Focus
@@ -31,16 +32,18 @@ from traceprism.model.results.waits import Communication, MpiTime, Waits
 from traceprism.model.window import EVERYTHING, Window
 from traceprism.runtime.workspace import SUMMARY
 from traceprism.support.errors import InputError
-from traceprism.support.layout import CALL_TREE, METRICS, REPLAY, SIGNALS, STORE
+from traceprism.support.layout import CALL_TREE, DEVICES, METRICS, REPLAY, SIGNALS, STORE
 from traceprism.support.units import parse_duration
 lazy from traceprism.api.result_records import Records, require
 lazy from traceprism.api.result_scans import bursts, calls, events, messages, states
-lazy from traceprism.api.result_tables import filed, listed
+lazy from traceprism.api.result_tables import filed, listed, no_rows
 lazy from traceprism.calltree.scopes import FOCUS, RUN, loop_scope
 lazy from traceprism.calltree.table import TRAFFIC, TREE
+lazy from traceprism.devices.tables import STEPS, TOTALS
 lazy from traceprism.metrics.energy import TABLE
 lazy from traceprism.replay.matrix import FILE as MATRIX
 lazy from traceprism.store.selection import parse_ranges
+lazy from traceprism.store.tables import Layout
 lazy from traceprism.structure.iterations import FILE
 
 Time = int | str | None
@@ -134,6 +137,10 @@ class Result(Mapping[str, Any]):
     @overload
     def __getitem__(self, field: Literal["metrics"]) -> Metrics | None: ...
     @overload
+    def __getitem__(self, field: Literal["devices"]) -> Devices | None: ...
+    @overload
+    def __getitem__(self, field: Literal["collectives"]) -> Collectives | None: ...
+    @overload
     def __getitem__(self, field: Literal["profile"]) -> list[ProfileRow]: ...
     @overload
     def __getitem__(self, field: Literal["settings"]) -> SettingValues: ...
@@ -180,6 +187,18 @@ class Result(Mapping[str, Any]):
         conditions = [field("end_ns") > window.begin, field("begin_ns") < window.end]
         conditions += [] if region is None else [field("region") == region]
         return self._marked(filed("iterations", self._snapshot.stage(REPLAY) / FILE, conditions))
+
+    def devices(self) -> Records:
+        """A row for each device, whose four times add up to the span from its first begin to its last end."""
+        return self._device_table(TOTALS)
+
+    def device_steps(self) -> Records:
+        """The same four times for each device in each iteration of each top-level loop, in no particular order."""
+        return self._device_table(STEPS)
+
+    def _device_table(self, layout: Layout) -> Records:
+        folder = self._snapshot.stage(DEVICES) / layout.name if self["devices"] else None
+        return self._marked(filed(layout.name, folder, []) if folder and folder.is_dir() else no_rows(layout))
 
     def energy(self) -> Records:
         """The energy of each sensor in each iteration."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
+from traceprism.model.results.devices import devices_lead
 from traceprism.model.results.efficiency import all_factors
 from traceprism.model.results.summary import Summary
 from traceprism.support.units import counted, format_duration
@@ -44,12 +45,12 @@ def _share(value: float | None) -> str:
 
 def headline(summary: Summary) -> str:
     trace, loops = summary["trace"], len(summary["regions"])
+    on_devices = devices_lead(summary["devices"]) and summary["efficiency"]["device"]
+    subject, efficiency = ("device", on_devices) if on_devices else ("parallel", summary["efficiency"])
     return (
         f"{counted(trace['ranks'], 'rank')}, "
         f"{format_duration(trace['end_ns'] - trace['begin_ns'])}, {loops or 'no'} loop{'s' * (loops > 1)}, "
-        f"parallel efficiency {_share(summary['efficiency']['parallel_efficiency'])}"
-        + ", partial"
-        * bool(trace["salvaged"])
+        f"{subject} efficiency {_share(efficiency['parallel_efficiency'])}" + ", partial" * bool(trace["salvaged"])
     )
 
 

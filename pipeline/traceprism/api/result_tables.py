@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from traceprism.api.result_records import Records
+from traceprism.store.tables import Layout
 from traceprism.support.errors import InputError
 
 _WHOLE, _REAL, _TEXT = pa.int64(), pa.float64(), pa.string()
@@ -56,6 +57,10 @@ def filed(name: str, path: Path, conditions: Sequence[pc.Expression]) -> Records
     for condition in conditions:
         wanted &= condition
     return Records(name, schema, [partial(_read, file, wanted) for file in files])
+
+
+def no_rows(layout: Layout) -> Records:
+    return Records(layout.name, layout.schema(), [partial(pa.Table.select, layout.schema().empty_table())])
 
 
 def _read(path: Path, wanted: pc.Expression, names: list[str]) -> pa.Table:

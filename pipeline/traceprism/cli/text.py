@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import cast
 
 from traceprism.cli.cluster_text import cluster_lines
+from traceprism.cli.device_text import device_lines
 from traceprism.cli.layout import percent, printable, table
 from traceprism.model.results.commands import TraceInfo
 from traceprism.model.results.cuts import LoopCut, WindowCut
+from traceprism.model.results.devices import devices_lead
 from traceprism.model.results.efficiency import Efficiency, rank_factors
 from traceprism.model.results.findings import Finding
 from traceprism.model.results.focus import focus_name
@@ -50,12 +52,17 @@ def trace_lines(trace: StoredTrace, set_aside: Mapping[str, int] | None = None) 
 
 def summary_lines(summary: Summary, folder: str) -> list[str]:
     lines = [*trace_lines(summary["trace"], summary["trace"]["set_aside"]), "", *_finding_lines(summary["findings"])]
-    lines += ["", *_focus_lines(summary), *(f"Withheld: {printable(breach)}" for breach in summary["violations"])]
+    lines += ["", *_efficiencies(summary), *(f"Withheld: {printable(breach)}" for breach in summary["violations"])]
     if unusual := summary["signals"]["unusual_ranks"]:
         lines.append(
             f"Ranks unlike the rest: {', '.join(map(str, unusual[:_ROWS]))}" + ", ..." * (len(unusual) > _ROWS)
         )
-    lines += ["", *_loop_lines(summary["regions"]), "", *cluster_lines(summary["clustering"])]
+    lines += [
+        "",
+        *_loop_lines(summary["regions"], devices_lead(summary["devices"])),
+        "",
+        *cluster_lines(summary["clustering"]),
+    ]
     if metrics := summary["metrics"]:
         lines += ["", *_metric_lines(metrics)]
     if summary["trimmed"]:
@@ -69,6 +76,16 @@ def _finding_lines(findings: list[Finding]) -> list[str]:
         lines.append(printable(f"  {number}. {finding['title']} ({format_duration(finding['cost_ns'])})"))
         lines += textwrap.wrap(printable(finding["evidence"]), 115, initial_indent=" " * 5, subsequent_indent=" " * 5)
     return lines
+
+
+def _efficiencies(summary: Summary) -> list[str]:
+    """Where the devices do the work, they come first and the host's factors are named as such."""
+    host, devices = _focus_lines(summary), device_lines(summary)
+    return (
+        [*devices, "On the hosts", *(f"  {line}" for line in host)]
+        if devices_lead(summary["devices"])
+        else host + devices
+    )
 
 
 def _focus_lines(summary: Summary) -> list[str]:
@@ -103,7 +120,7 @@ def _efficiency_lines(efficiency: Efficiency) -> list[str]:
     return lines
 
 
-def _loop_lines(regions: list[Region]) -> list[str]:
+def _loop_lines(regions: list[Region], on_devices: bool) -> list[str]:
     if not regions:
         return ["No loop found"]
     depth: dict[int | None, int] = {None: -1}
@@ -115,7 +132,8 @@ def _loop_lines(regions: list[Region]) -> list[str]:
         notes += [f"drifts {region['drift']:+.0%}"] * region["drifts"]
         notes += [f"in {region['function']}"] * bool(region["function"])
         times = map(format_duration, (region["period_ns"], region["begin_ns"], region["end_ns"]))
-        shares = percent(region["efficiency"]["parallel_efficiency"]), f"{region['confidence']:.2f}"
+        efficiency = (on_devices and region["efficiency"]["device"]) or region["efficiency"]
+        shares = percent(efficiency["parallel_efficiency"]), f"{region['confidence']:.2f}"
         rows.append(
             (
                 "  " * depth[region["id"]] + str(region["id"]),

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from traceprism.findings import trends
+from traceprism.findings.devices import device_findings, outside_devices, replaces_host_findings
 from traceprism.findings.evidence import Evidence
 from traceprism.findings.losses import focus_findings
 from traceprism.findings.outside import outside_focus
@@ -24,8 +25,10 @@ _SAMPLED = 1 << 18  # iterations of a loop, at most
 def rank_findings(summary: Measurements, activity: Activity, totals: FocusTotals, table: Path) -> list[RankedFinding]:
     """The focus's serious findings come first, and then the rest, each by falling cost. `table` has the iterations."""
     found, loops = Evidence(summary, activity, totals), summary["focus"]["regions"]
-    within = [(finding, loops[0] if len(loops) == 1 else None) for finding in focus_findings(found)]
-    if summary["focus"]["chosen"] == "main loops":
+    on_devices = replaces_host_findings(summary)
+    losses = device_findings(summary) if on_devices else focus_findings(found)
+    within = [(finding, loops[0] if len(loops) == 1 else None) for finding in losses]
+    if summary["focus"]["chosen"] == "main loops" and not on_devices:
         for region in (region for region in summary["regions"] if region["id"] in loops):
             within += [(trend, region["id"]) for trend in trends.trend_findings(_loop_scope(found, region, table))]
     run_ns = summary["efficiency"]["runtime_ns"]
@@ -33,7 +36,7 @@ def rank_findings(summary: Measurements, activity: Activity, totals: FocusTotals
     serious = sorted((f for f in ranked if f and f["severity"] != "low"), key=lambda finding: -finding["cost_ns"])
     rest = [finding for finding in ranked if finding and finding["severity"] == "low"]
     if summary["focus"]["chosen"] != "requested":
-        outside, mendable = outside_focus(found)
+        outside, mendable = outside_devices(summary) or outside_focus(found)
         severity = _severity(outside.cost_ns / run_ns)
         rest += filter(None, [_ranked(outside, None, run_ns, severity if mendable else severity and "low")])
     return serious + sorted(rest, key=lambda finding: -finding["cost_ns"])

@@ -1,1 +1,1 @@
-"""Trace formats. Each folder reads or writes one, and none imports another."""
+"""Trace formats. Each folder but `slices`, which two share, reads or writes one, and none imports another."""

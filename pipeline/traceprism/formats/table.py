@@ -3,19 +3,25 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from traceprism.formats.chrome.trace import ChromeTrace
+from traceprism.formats.nsight.trace import NsightTrace
 from traceprism.formats.otf2.trace import Otf2Trace
 from traceprism.formats.paraver.trace import ParaverTrace
 from traceprism.formats.protocol import Trace, Writer
+from traceprism.formats.slices.trace import SliceTrace
+from traceprism.formats.unreadable import refuse_other_formats
 from traceprism.support.compression import CODECS, codec_of, open_text
 from traceprism.support.errors import InputError
 lazy from traceprism.formats.chrome.writer import write_chrome
 lazy from traceprism.formats.otf2.writer import write_archive
 lazy from traceprism.formats.paraver.export import write_paraver
+lazy from traceprism.formats.slices.writer import write_slices
 lazy from traceprism.model.vocabulary import Vocabulary
 lazy from traceprism.store.store import Store
+lazy from traceprism.store.stream import Stream
 
 # The first that recognises an input reads it. The last takes any file, and says what is wrong with it.
-READERS: tuple[type[Trace], ...] = (Otf2Trace, ParaverTrace)
+READERS: tuple[type[Trace], ...] = (Otf2Trace, ChromeTrace, NsightTrace, ParaverTrace)
 
 # By the output's suffix. The lambdas put off the imports until a writer is used.
 WRITERS: dict[str, Writer] = {
@@ -27,11 +33,17 @@ WRITERS: dict[str, Writer] = {
         Otf2Trace.text_ratio,
         lambda stream, path, store: write_archive(stream, path, store, vocabulary_of(store)),
     ),
-    ".json": Writer("json", 0.5, lambda stream, path, store: write_chrome(stream, path)),
+    ".json": Writer("json", 0.5, lambda stream, path, store: _write_json(stream, path, store)),
 }
 
 _HEAD = 4096  # bytes that formats are recognised by
 _BUNDLES = {"zip": (0, b"PK\x03\x04"), "tar": (257, b"ustar")}  # the offset and bytes of their marks
+
+
+def _write_json(stream: Stream, path: Path | None, store: Store) -> int:
+    """A run that was read from slices is written in its own terms."""
+    from_slices = issubclass(reader_of(store.manifest.format), SliceTrace)
+    return write_slices(stream, path, store) if from_slices else write_chrome(stream, path)
 
 
 def open_trace(path: Path) -> Trace:
@@ -50,7 +62,11 @@ def recognise(path: Path) -> Trace | None:
         for kind, (offset, mark) in _BUNDLES.items():
             if head.startswith(mark, offset):
                 raise InputError(f"{path}: is a {kind} archive; unpack it, and give the trace inside")
-        return next(filter(None, (reader.recognise(path, head) for reader in READERS)), None)
+        refuse_other_formats([path] * path.is_file(), head)
+        trace = next(filter(None, (reader.recognise(path, head) for reader in READERS)), None)
+        if not trace and path.is_dir():
+            refuse_other_formats(sorted(path.iterdir()))
+        return trace
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 

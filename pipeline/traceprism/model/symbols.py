@@ -15,6 +15,7 @@ _OFFLOADED = re.compile(r"__omp_offloading_[0-9a-f]+_[0-9a-f]+_(?P<name>\w+)_l\d
 _IN_MODULE = re.compile(r"__\w+?_MOD_(\w+)|[a-z][a-z0-9_]*?_mp_([a-z0-9_]+)_")  # gfortran's and Intel's Fortran
 _EXTERNAL = re.compile(r"([a-z][a-z0-9_]*?)_{1,2}")  # Fortran compilers append an underscore or two
 _OPERATOR = re.compile(r"\boperator\s*(\(\)|\[\]|[<>=!+*/%&|^~-]+)")
+_PYTORCH_RANGE = re.compile(r"\)#[A-Za-z_]|^autograd::engine::evaluate_function: |^<")  # not C++
 _BRACKETS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 _SCOPES_KEPT = 3  # namespace, class and method
 
@@ -35,7 +36,7 @@ def short_name(symbol: str) -> str:
         return "main"
     if fortran := _IN_MODULE.fullmatch(name) or _EXTERNAL.fullmatch(name):
         return next(filter(None, fortran.groups()))
-    return _without_signature(name) if re.search(r"\w[<(]|\w::", name) else name
+    return _without_signature(name) if re.search(r"\w[<(]|\w::", name) and not _PYTORCH_RANGE.search(name) else name
 
 
 def _without_signature(name: str) -> str:

@@ -1,11 +1,13 @@
 """The top of a run's report: what the program does, where the time goes and what to open next."""
 
+from traceprism.model.results.devices import devices_lead
 from traceprism.model.results.efficiency import rank_factors
 from traceprism.model.results.findings import Finding as RankedFinding
 from traceprism.model.results.focus import focus_name
 from traceprism.model.results.summary import Summary
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
+from traceprism.report.devices import device_split, device_tile
 from traceprism.report.parts import (
     MISSING,
     Absent,
@@ -26,16 +28,18 @@ from traceprism.report.provenance import shell_line
 from traceprism.support.units import counted, format_size
 
 _FINDINGS = 8
+_VIEWERS = {"prv": "Paraver", "json": "Perfetto or Holistic Trace Analysis"}
 _MINOR = 0.02  # of the run: a smaller loop or loss is not spoken of
 
 
 def findings(run: Analysed) -> list[Block]:
+    devices = run.summary["devices"]
     found = [_finding(finding) for finding in run.summary["findings"][:_FINDINGS]]
     return [
         Text(" ".join(filter(None, [_structure(run), _computation(run), _calls(run)])), lead=True),
         Tiles(_tiles(run)),
         Findings(found) if found else Absent("None of the usual causes of lost time costs much in this run."),
-        *_time_split(run.summary),
+        *([device_split(run, devices)] if devices and devices_lead(devices) else _time_split(run.summary)),
         _next_steps(run),
     ]
 
@@ -96,7 +100,7 @@ def _tiles(run: Analysed) -> list[tuple[str, str, str]]:
     ipc = f"IPC {efficiency['ipc']:.2f} in {focus_name(focus)}" if efficiency["ipc"] else "IPC was not recorded"
     return [
         ("Run time", duration(run.runtime_ns), f"on {counted(len(run.activity.active_threads), 'thread')}"),
-        ("Parallel efficiency", percent(efficiency["parallel_efficiency"]), scope),
+        device_tile(run) or ("Parallel efficiency", percent(efficiency["parallel_efficiency"]), scope),
         ("Main loop's period", *loop),
         ("Clusters of bursts", f"{clustering['cluster_count']:,}", ipc),
     ]
@@ -154,7 +158,7 @@ def _next_steps(run: Analysed) -> Block:
         for cut in cuts
     ]
     heads = ["Trimmed trace", "Holds", ">Stands for", ">Size", ">Smaller by", ">Efficiency off by"]
-    viewer = "Paraver" if cuts[0]["path"].endswith(".prv") else "an OTF2 viewer such as Vampir"
+    viewer = _VIEWERS.get(cuts[0]["path"].rpartition(".")[2], "an OTF2 viewer such as Vampir")
     return Table(
         "What to open next",
         heads,

@@ -8,6 +8,7 @@ from traceprism.report import communication
 from traceprism.report.analysed import Analysed
 from traceprism.report.call_tree import call_tree
 from traceprism.report.clusters import clusters
+from traceprism.report.devices import devices
 from traceprism.report.efficiency import efficiency
 from traceprism.report.loops import loops
 from traceprism.report.metrics import metrics
@@ -33,7 +34,7 @@ _SECTIONS = {
     "Messages": communication.messages,
     "Energy and I/O": metrics,
 }
-_FORMATS = {"prv": "Paraver", "otf2": "OTF2"}
+_FORMATS = {"prv": "Paraver", "otf2": "OTF2", "chrome": "Chrome JSON", "nsight": "Nsight Systems"}
 
 
 def write_report(path: Path, summary: Summary, trace: str | Path) -> None:
@@ -42,6 +43,8 @@ def write_report(path: Path, summary: Summary, trace: str | Path) -> None:
     source = Path(trace).absolute()
     with step("report"):
         sections = [section(title, partial(build, run)) for title, build in _SECTIONS.items()]
+        if summary["devices"] or summary["collectives"]:
+            sections.insert(1, section("Devices" if summary["devices"] else "Collectives", partial(devices, run)))
         sections.append(Section("Input", trace_input(summary)))
         command = ["analyze", str(source), "-o", str(run.folder)]
         sections.append(Section("Reproduce", reproduction(command, summary["settings"])))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from traceprism.formats.marks import numbered
 from traceprism.model.operations import CallKind
@@ -14,8 +13,7 @@ from traceprism.model.vocabulary import Role
 from traceprism.store import timeline as t
 from traceprism.store.stream import Stream
 from traceprism.support.compression import write_pieces
-
-_TEXT = pa.large_string()
+from traceprism.support.json_text import TEXT, joined, microseconds, text_bytes
 
 
 def write_chrome(stream: Stream, path: Path | None) -> int:
@@ -37,7 +35,7 @@ def _pieces(stream: Stream) -> Iterator[bytes | memoryview]:
         steps = steps[np.isin(steps[:, t.ACTION], (t.ENTER, t.LEAVE, t.READING, t.SEND, t.RECEIVE))]
         shown[steps[steps[:, t.ACTION] != t.READING, t.LANE]] = True
         if len(lines := _lines(steps, timeline, rank)):
-            yield memoryview(lines.buffers()[2])[: np.frombuffer(lines.buffers()[1], np.int64)[len(lines)]]
+            yield text_bytes(lines)
     yield ",\n".join(map(json.dumps, _names(stream, np.flatnonzero(shown)))).encode() + b"\n]}\n"
 
 
@@ -51,8 +49,8 @@ def _lines(steps: np.ndarray, timeline: t.Timeline, rank: np.ndarray) -> pa.Arra
     steps, real = steps[kept], real[kept]
 
     callees = [(own.name, CallKind(own.kind).name.lower() if own.kind else "analysis") for own in timeline.callees]
-    entries = pa.array([f'"ph":"B","name":{json.dumps(name)},"cat":"{kind}"' for name, kind in callees], _TEXT)
-    names = pa.array([json.dumps(own.label + f" [{own.unit}]" * bool(own.unit)) for own in timeline.types], _TEXT)
+    entries = pa.array([f'"ph":"B","name":{json.dumps(name)},"cat":"{kind}"' for name, kind in callees], TEXT)
+    names = pa.array([json.dumps(own.label + f" [{own.unit}]" * bool(own.unit)) for own in timeline.types], TEXT)
     rows = {
         action: np.flatnonzero(steps[:, t.ACTION] == action)
         for action in (t.ENTER, t.LEAVE, t.READING, t.SEND, t.RECEIVE)
@@ -61,25 +59,19 @@ def _lines(steps: np.ndarray, timeline: t.Timeline, rank: np.ndarray) -> pa.Arra
     counter = '"ph":"C","name":', names.take(steps[rows[t.READING], t.WHAT]), ',"id":', steps[rows[t.READING], t.LANE]
     particulars = [
         entries.take(steps[rows[t.ENTER], t.WHAT]),
-        pa.repeat(pa.scalar('"ph":"E"', _TEXT), len(rows[t.LEAVE])),
-        _join(*counter, ',"args":{"value":', real[rows[t.READING]], "}"),
-        _join(
+        pa.repeat(pa.scalar('"ph":"E"', TEXT), len(rows[t.LEAVE])),
+        joined(*counter, ',"args":{"value":', real[rows[t.READING]], "}"),
+        joined(
             '"ph":"s",' + flow, steps[rows[t.SEND], t.MESSAGE], ',"args":{"bytes":', steps[rows[t.SEND], t.VALUE], "}"
         ),
-        _join('"ph":"f","bp":"e",' + flow, steps[rows[t.RECEIVE], t.MESSAGE]),
+        joined('"ph":"f","bp":"e",' + flow, steps[rows[t.RECEIVE], t.MESSAGE]),
     ]
     in_order = pa.concat_arrays(particulars).take(np.argsort(np.concatenate(list(rows.values())), kind="stable"))
-    microseconds, rest = np.divmod(steps[:, t.TIME], 1000)
-    time = microseconds, ".", pc.ascii_lpad(pa.array(rest).cast(_TEXT), 3, "0")
+    time = microseconds(steps[:, t.TIME])
     lane = steps[:, t.LANE]
-    return _join(
-        '{"pid":', rank[lane] + 1, ',"tid":', _track(lane, timeline.threads), ',"ts":', *time, ",", in_order, "},\n"
+    return joined(
+        '{"pid":', rank[lane] + 1, ',"tid":', _track(lane, timeline.threads), ',"ts":', time, ",", in_order, "},\n"
     )
-
-
-def _join(*parts: str | np.ndarray | pa.Array) -> pa.Array:
-    texts = (pa.scalar(own, _TEXT) if isinstance(own, str) else pa.array(own).cast(_TEXT) for own in (*parts, ""))
-    return pc.binary_join_element_wise(*texts)
 
 
 def _track(lane: np.ndarray, threads: int) -> np.ndarray:

@@ -54,12 +54,13 @@ def stored_names(store: Store, vocabulary: Vocabulary) -> Names:
         vocabulary.region if isinstance(vocabulary, ArchiveVocabulary) else None,
         vocabulary.tracks()["kind"],
     )
-    # Other formats' streams have states, which only a CPU thread's location gives back.
+    # Where another format's streams have only states, only a CPU thread's location gives those back.
+    has_kernels = any(event.type == numbering.NAMED_KERNEL for event in store.manifest.event_types)
     return Names(
         store.manifest.ranks,
         vocabulary.system(),
         lambda event: vocabulary.stack([event])[-1],
-        kinds.tolist() if region else (),
+        kinds.tolist() if region or has_kernels else (),
         region,
     )
 

@@ -16,9 +16,8 @@ OPENMP_CRITICAL, OPENMP_DISPATCH, OPENMP_JOIN, OPENMP_TASKWAIT = (60000006, 6000
 PARALLEL_FUNCTION, PTHREAD_FUNCTION, TASK_FUNCTION = 60000018, 60000020, 60000023
 FUNCTION_LINES = (60000118, 60000119, 60000120, 60000123)  # of the function entered at the same time
 HOST_CALLS = (n.HOST_CALL, 63500000, 64000000)  # of CUDA, HIP and OpenCL
-DEVICE_COPIES = (63000001, 63500001)
-NCCL_KERNEL = 63000007  # for nsys2prv; Extrae has a kernel's source line here
-KERNELS = (63000006, 63500006, NCCL_KERNEL)
+DEVICE_COPIES = (n.DEVICE_COPY, 63500001)
+KERNELS = (n.NAMED_KERNEL, 63500006, n.NCCL_KERNEL)
 DEVICE_RECORDS = (n.KERNEL, 63510000, 64100000)  # kernels, copies and waits, which only their labels tell apart
 
 _CALLS = {
@@ -92,7 +91,7 @@ def send_calls(labels: Labels) -> list[int]:
 
 
 def _role(event_type: int, label: str) -> tuple[Role, int]:
-    if event_type == NCCL_KERNEL and "NCCL" not in label:
+    if event_type == n.NCCL_KERNEL and "NCCL" not in label:
         return Role.NONE, 0
     # Statistics go by their labels: their numbers have changed, and older versions timed what lay between polls.
     if event_type in POLL_STATISTICS and (label.startswith("Elapsed time in ") or label.endswith(" misses")):

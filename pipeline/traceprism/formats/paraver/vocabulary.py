@@ -88,7 +88,7 @@ class ExtraeVocabulary:
         device = np.full(self._threads, NO_DEVICE)
         if block and _STREAM.search(text, block.end()):
             names = [name for name in text[block.end() :].splitlines() if name.strip()][: self._threads]
-            streams = (_STREAM.match(name.strip()) for name in names)
+            streams = (_STREAM.search(name) for name in names)
             device[: len(names)] = [int(stream[1] or 0) if stream else NO_DEVICE for stream in streams]
         return {"kind": np.where(device == NO_DEVICE, TrackKind.CPU_THREAD, TrackKind.DEVICE_STREAM), "device": device}
 

@@ -6,6 +6,8 @@ ideal network.
 
 from typing import Annotated, TypedDict, cast
 
+from traceprism.model.results.devices import DeviceEfficiency
+
 type Factors = dict[str, float | None]  # by the name of their field
 
 
@@ -65,6 +67,7 @@ class Efficiency(MeasuredEfficiency):
     transfer_efficiency: Annotated[float | None, "T' / T"]
     outside_mpi_max_ns: Annotated[int | None, "The longest time that a rank spends outside MPI"]
     hybrid: Annotated[Hybrid | None, "Null unless the ranks of an MPI run have several threads"]
+    device: Annotated[DeviceEfficiency | None, "Null without devices"]
     not_measured: Annotated[dict[str, str], "Why a field is null, by its name"]
 
 
@@ -77,6 +80,7 @@ class RunEfficiency(Efficiency):
 def all_factors(efficiency: Efficiency) -> Factors:
     """Every number in `efficiency` by name, with the `mpi_` and `openmp_` factors of a hybrid run beside the rest."""
     fields = {**efficiency, **(efficiency["hybrid"] or {})}
+    del fields["device"]
     return {name: value for name, value in fields.items() if value is None or isinstance(value, int | float)}
 
 

@@ -28,3 +28,8 @@ def focus_name(focus: MeasuredFocus) -> str:
     if len(focus["regions"]) == 1:
         return f"loop {focus['regions'][0]}"
     return "the main loops" if focus["regions"] else "the run" if focus["chosen"] == "whole run" else "the focus"
+
+
+def scope_name(focus: MeasuredFocus) -> str:
+    """What a sentence calls the time over which devices are judged."""
+    return focus_name(focus) if focus["regions"] or focus["chosen"] == "requested" else "the working time"

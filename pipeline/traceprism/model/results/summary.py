@@ -6,6 +6,7 @@ from traceprism.model.results.call_tree import CallTree, Traffic
 from traceprism.model.results.causes import Causes
 from traceprism.model.results.clustering import Clustering
 from traceprism.model.results.cuts import LoopCut
+from traceprism.model.results.devices import Collectives, Devices
 from traceprism.model.results.efficiency import RunEfficiency
 from traceprism.model.results.findings import Finding
 from traceprism.model.results.focus import Focus
@@ -48,6 +49,8 @@ class StageResults(ReplayResults, Causes):
     call_tree: Annotated[CallTree | None, "Null if no thread has a state"]
     traffic: Annotated[Traffic | None, "Null without messages, collectives and one-sided calls"]
     metrics: Annotated[Metrics | None, "Null if there is nothing to report"]
+    devices: Annotated[Devices | None, "Null without devices"]
+    collectives: Annotated[Collectives | None, "Null without collectives of NCCL, RCCL or Gloo"]
 
 
 class Measurements(Document, StageResults):

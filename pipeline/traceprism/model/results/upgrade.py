@@ -35,6 +35,8 @@ def upgraded(summary: Summary) -> Summary:
     _upgrade_clustering(summary["clustering"])
     _upgrade_names(summary)
     _add_diagnosis(cast(dict[str, Any], summary))
+    summary.setdefault("devices", None)
+    summary.setdefault("collectives", None)
     return summary
 
 
@@ -49,6 +51,7 @@ def _upgrade_clustering(clustering: Clustering) -> None:
 
 
 def _upgrade_efficiency(efficiency: Efficiency) -> None:
+    efficiency.setdefault("device", None)
     busiest = efficiency["busiest"]
     if "rank_list" not in busiest:
         ranges = (part.split("-") for part in busiest["ranks"].split(","))

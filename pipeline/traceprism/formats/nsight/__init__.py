@@ -1,0 +1,1 @@
+"""The SQLite export of NVIDIA's Nsight Systems."""
