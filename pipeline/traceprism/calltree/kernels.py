@@ -11,8 +11,7 @@ from traceprism.support.arrays import find_slot, mix
 from traceprism.support.jit import kernel, tight_kernel
 
 NO_NODE = -1
-NO_CALL = -1
-_NEAR = 4  # rows that a search steps over before it bisects
+_NEAR = 8  # rows that a search steps over before it bisects, and calls that may touch at one instant
 _COUNTER, _COUNTER_SET, _SAMPLE = int(Role.COUNTER), int(Role.COUNTER_SET), int(Role.SAMPLE)
 
 U = np.uint64
@@ -151,15 +150,24 @@ def read_events(
 
 
 @kernel
-def sending_calls(thread: np.ndarray, time: np.ndarray, calls: tuple) -> np.ndarray:
-    """For each message the last call that its thread had entered, if that had not ended; or else NO_CALL.
+def sending_places(thread: np.ndarray, time: np.ndarray, calls: tuple, places: tuple, outside: int) -> np.ndarray:
+    """For each message, the place of the call that its thread is in, or else `outside`.
 
-    `calls` are the begin and end of each, in order of thread and time, and the row at which each thread begins.
+    `calls` are their begins in order of thread and time; their ends and contexts, with that order; and where in it
+    each thread begins.
+    `places` are a hash table of contexts, the place of each, and whether it sends. Of the calls that touch at
+    one instant, the last that sends is taken.
     """
-    begin, end, starts = calls
-    found, hints = np.empty(len(thread), np.int64), starts.copy()
+    (begin, end, context, order, starts), (slots, place, sends) = calls, places
+    found, hints = np.empty(len(thread), np.int32), starts.copy()
     for row in range(len(thread)):
-        track = U(thread[row])
-        after = hints[track] = _first_above(begin, starts[track], starts[track + U(1)], hints[track], time[row])
-        found[row] = after - 1 if after > starts[track] and end[U(after - 1)] >= time[row] else NO_CALL
+        first, track = starts[U(thread[row])], U(thread[row])
+        after = hints[track] = _first_above(begin, first, starts[track + U(1)], hints[track], time[row])
+        found[row] = outside
+        for at in range(after - 1, max(after - _NEAR, first) - 1, -1):
+            slot = find_slot(slots, context[U(order[U(at)])])
+            if end[U(order[U(at)])] >= time[row] and place[slot] != NO_NODE and (sends[slot] or found[row] == outside):
+                found[row] = place[slot]
+                if sends[slot]:
+                    break
     return found

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from traceprism.model.contexts import ROOT, Context, Frame
@@ -42,6 +42,7 @@ class Names:
     def __init__(self, activity: Activity) -> None:
         self._contexts, self._sites = activity.contexts, activity.sites
         self._found: dict[int, Frame | None] = {}
+        self._named: dict[Frame, bool] = {}
 
     def function(self, context: int) -> str | None:
         """The user's function that a context is or lies in, or that a site's call is made from. None if unknown."""
@@ -89,6 +90,11 @@ class Names:
 
     def is_named(self, frame: Frame) -> bool:
         """Whether a frame has a name that can be trusted, and is not part of the system, a runtime or a tracer."""
+        if frame not in self._named:
+            self._named[frame] = self._has_name(frame)
+        return self._named[frame]
+
+    def _has_name(self, frame: Frame) -> bool:
         if not frame.function or frame.function in self._misnamed or _RUNTIME_SYMBOL.match(frame.function):
             return False
         # In a stripped library, the symbols nearest to its hidden functions are often its Fortran bindings.
@@ -101,11 +107,11 @@ class Names:
 
     def is_wrapper(self, frame: Frame) -> bool:
         """Whether a function only passes calls on to a runtime, by its name or by its library's part in the stacks."""
-        return bool(_FORWARDS.fullmatch(_words(frame, scopes=1))) or _library(frame) in self._wrapper_libraries
+        return bool(_FORWARDS.fullmatch(_words(frame.function, 1))) or _library(frame) in self._wrapper_libraries
 
     def moves_data(self, frame: Frame) -> bool:
         """Whether a function is a wrapper, or named as a communication routine."""
-        return self.is_wrapper(frame) or bool(_MOVES_DATA.search(_words(frame, scopes=2)))
+        return self.is_wrapper(frame) or bool(_MOVES_DATA.search(_words(frame.function, 2)))
 
     def ancestors(self, context: int) -> Iterator[Context]:
         """A context and those around it, innermost first."""
@@ -210,7 +216,8 @@ def _library(frame: Frame) -> str:
     return (frame.module or "").rpartition("/")[2]
 
 
-def _words(frame: Frame, *, scopes: int) -> str:
+@lru_cache(1 << 14)
+def _words(symbol: str | None, scopes: int) -> str:
     """The words in the last parts of a qualified name: `comm forward halo` for two of `md::Comm::forwardHalo`."""
-    parts = short_name(frame.function or "").split("::")[-scopes:]
+    parts = short_name(symbol or "").split("::")[-scopes:]
     return " ".join(_WORDS.findall(" ".join(parts))).lower()

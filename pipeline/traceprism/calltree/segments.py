@@ -12,8 +12,10 @@ BURST_COLUMNS = ("thread", "begin_ns", "end_ns", "site_before", "site_after")
 CALL_COLUMNS = ("thread", "begin_ns", "end_ns", "context", "depth")
 NO_BURST = -1
 
-_SEGMENT = {"thread": "i4", "begin_ns": "i8", "end_ns": "i8", "context": "i8", "burst": "i8"}
+_SEGMENT = {"thread": "i4", "begin_ns": "i8", "end_ns": "i8", "context": "i8", "burst": "i4"}
 _NEVER = 2**63 - 1
+
+U = np.uint64
 
 
 def read_segments(activity: Activity, window: Window) -> Columns:
@@ -22,18 +24,31 @@ def read_segments(activity: Activity, window: Window) -> Columns:
     return cut_segments(activity, bursts, calls, window)
 
 
-def cut_segments(activity: Activity, bursts: Columns, calls: Columns, window: Window = EVERYTHING) -> Columns:
+def entry_order(calls: Columns) -> np.ndarray:
+    """The order of calls by thread and begin, a call before those within it."""
+    order = thread_order(calls["thread"], calls["begin_ns"])
+    rows = calls["thread"], calls["begin_ns"], calls["end_ns"], calls["context"]
+    _outer_first(order, rows, calls["depth"].astype(np.int32, copy=False))
+    return order
+
+
+def cut_segments(
+    activity: Activity,
+    bursts: Columns,
+    calls: Columns,
+    window: Window = EVERYTHING,
+    call_order: np.ndarray | None = None,
+) -> Columns:
     """Segments from the BURST_COLUMNS and CALL_COLUMNS of all rows that touch `window`, in any order.
 
     Returns `thread`, `begin_ns`, `end_ns`, `context`, `useful`, and `burst`: the row in `bursts`, or NO_BURST. They
     are clipped to the window's times, disjoint, and sorted by thread and time. Time in no burst or call has none.
 
     The context is that of the call or function entered last. A burst outside them all gets the function that the
-    stacks around it point to (see `callers`), or else ROOT.
+    stacks around it point to (see `callers`), or else ROOT. `call_order` is their `entry_order`, if that is known.
     """
     call_rows = calls["thread"], calls["begin_ns"], calls["end_ns"], calls["context"]
-    call_order = thread_order(calls["thread"], calls["begin_ns"])
-    _outer_first(call_order, call_rows, calls["depth"].astype(np.int32, copy=False))
+    call_order = entry_order(calls) if call_order is None else call_order
     burst_rows = bursts["thread"], bursts["begin_ns"], bursts["end_ns"], burst_contexts(activity).of(bursts)
     burst_order = thread_order(bursts["thread"], bursts["begin_ns"])
     segments = {name: np.empty(2 * (length(bursts) + length(calls)), dtype) for name, dtype in _SEGMENT.items()}
@@ -64,39 +79,39 @@ def _sweep(
     burst_thread, burst_begin, burst_end, burst_context = bursts
     call_thread, call_begin, call_end, call_context = calls
     out_thread, out_begin, out_end, out_context, out_burst = out
-    stack = np.empty(len(call_order), np.int64)  # the calls entered so far; those below the top may have ended
-    next_burst = next_call = count = 0
+    stack = np.empty(len(call_order), np.uint64)  # the calls entered so far; those below the top may have ended
+    next_burst, next_call, count, one = U(0), U(0), U(0), U(1)  # unsigned indices need no check for wrapping around
     while next_burst < len(burst_order) or next_call < len(call_order):
         thread = burst_thread[burst_order[next_burst]] if next_burst < len(burst_order) else _NEVER
         if next_call < len(call_order):
             thread = min(thread, call_thread[call_order[next_call]])
-        now, height = first, 0
+        now, height = first, U(0)
         while now < _NEVER:
             until, burst = _NEVER, NO_BURST
-            while next_call < len(call_order) and call_thread[call_order[next_call]] == thread:
-                call = call_order[next_call]
+            while next_call < len(call_order) and call_thread[U(call_order[next_call])] == thread:
+                call = U(call_order[next_call])
                 if call_begin[call] > now and call_end[call] > call_begin[call]:
                     until = call_begin[call]
                     break
                 if call_end[call] > max(now, call_begin[call]):
                     stack[height] = call
-                    height += 1
-                next_call += 1
-            while next_burst < len(burst_order) and burst_thread[burst_order[next_burst]] == thread:
+                    height += one
+                next_call += one
+            while next_burst < len(burst_order) and burst_thread[U(burst_order[next_burst])] == thread:
                 row = burst_order[next_burst]
-                if burst_end[row] > now:
-                    burst = row if burst_begin[row] <= now else NO_BURST
-                    until = min(until, burst_begin[row] if burst == NO_BURST else burst_end[row])
+                if burst_end[U(row)] > now:
+                    burst = row if burst_begin[U(row)] <= now else NO_BURST
+                    until = min(until, burst_begin[U(row)] if burst == NO_BURST else burst_end[U(row)])
                     break
-                next_burst += 1
-            while height and call_end[stack[height - 1]] <= now:
-                height -= 1
+                next_burst += one
+            while height and call_end[stack[height - one]] <= now:
+                height -= one
             if height:
-                until = min(until, call_end[stack[height - 1]])
+                until = min(until, call_end[stack[height - one]])
             if now < last and (height or burst != NO_BURST):
                 out_thread[count], out_begin[count], out_end[count] = thread, now, min(until, last)
-                out_context[count] = call_context[stack[height - 1]] if height else burst_context[burst]
+                out_context[count] = call_context[stack[height - one]] if height else burst_context[U(burst)]
                 out_burst[count] = burst
-                count += 1
+                count += one
             now = until
-    return count
+    return int(count)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from traceprism.spans.activity import Activity
 from traceprism.store.store import EVENTS, MESSAGES, Store
 from traceprism.store.tables import Table
 from traceprism.support.arrays import Columns
+from traceprism.support.stretches import union
 
 
 def build_call_tree(
@@ -45,14 +47,20 @@ def build_call_tree(
     span, names = store.span, burst_contexts(activity).names
     longest = sorted(loops, key=lambda loop: -np.diff(loops[loop]).sum())[: MAX_SCOPES - 2]
     stretches = {RUN: np.array([[span.begin, span.end]]), FOCUS: focus} | {
-        loop_scope(loop): loops[loop] for loop in longest
+        loop_scope(loop): union(loops[loop]) for loop in longest
     }
     outline = Outline(activity, names, has_devices=DEVICE in track_sides(activity))
     scopes, places = Scopes.of(stretches), Places.of(activity, names)
     plan = TreePlan.of(activity, outline, scopes, places, _examples(clusters), vocabulary.event_types)
     if not len(counted_ranks(plan)):
         return {"call_tree": None, "traffic": None, "loop_functions": {}, "cluster_code": {}}
-    sources = Sources(activity.bursts, activity.calls, store.table(EVENTS), store.table(MESSAGES), waits)
+    sources = Sources(
+        activity.bursts,
+        activity.calls,
+        store.table(EVENTS),
+        store.table(replace(MESSAGES, times=("logical_send_ns",))),
+        waits,
+    )
     tally = compute("call tree", tally_graph(plan, sources, span, folder))
     sampled = {
         sample: outline.sampled(sample[0], vocabulary.stack(tally.stacks[sample])) for sample in sorted(tally.stacks)

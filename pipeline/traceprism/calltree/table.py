@@ -27,9 +27,13 @@ def tree_table(nodes: Sequence[Node], scopes: Sequence[str], sums: Columns, rank
     scope, node = np.nonzero(sums["occurs"].T)
     values = {name: column[node, scope] for name, column in sums.items() if name != "occurs"}
     parent = np.array([each.parent for each in nodes])[node]
-    columns = {"scope": pa.array(scopes).take(scope), "context": node, "parent": pa.array(parent, mask=parent < 0)}
+    columns = {
+        "scope": pa.array(np.array(scopes, object)[scope], pa.string()),
+        "context": node,
+        "parent": pa.array(parent, mask=parent < 0),
+    }
     for name in ("name", "kind", "function", "place"):
-        columns[name] = pa.array([getattr(each, name) for each in nodes], pa.string()).take(node)
+        columns[name] = pa.array(np.array([getattr(each, name) for each in nodes], object)[node], pa.string())
     columns["on_device"] = np.array([each.on_device for each in nodes])[node]
     unknown = {name: np.isnan(values[name]) for name in _WHOLE}
     unknown["calls"] = ~np.array([each.kind in _COUNTED for each in nodes])[node]
@@ -52,8 +56,8 @@ class Tree:
 
     @classmethod
     def of(cls, table: pa.Table, scope: str) -> Self:
-        chosen = table.filter(pa.array([name == scope for name in table["scope"].to_pylist()], pa.bool_()))
-        return cls({row["context"]: row for row in chosen.to_pylist()})
+        rows = np.flatnonzero(np.array(table["scope"].to_pylist()) == scope)  # they are consecutive
+        return cls({row["context"]: row for row in table.slice(rows[0] if len(rows) else 0, len(rows)).to_pylist()})
 
     @classmethod
     def read(cls, folder: Path, scope: str) -> Self:

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 
 from traceprism.calltree import kernels
 from traceprism.calltree.plan import TreePlan
-from traceprism.calltree.segments import BURST_COLUMNS, CALL_COLUMNS, cut_segments
+from traceprism.calltree.segments import BURST_COLUMNS, CALL_COLUMNS, cut_segments, entry_order
 from traceprism.calltree.traffic import add_traffic, count_traffic
 from traceprism.model.vocabulary import Event, Role
 from traceprism.model.window import Window
@@ -110,7 +110,8 @@ class _WindowPass:
         counters = [] if plan.reads_events else plan.counters
         self._bursts = sources.bursts.read([*BURST_COLUMNS, *counters], window)
         self._calls = sources.calls.read([*CALL_COLUMNS, "communicator", "bytes"], window)
-        cut = cut_segments(plan.activity, self._bursts, self._calls, window)
+        self._call_order = entry_order(self._calls)
+        cut = cut_segments(plan.activity, self._bursts, self._calls, window, self._call_order)
         starts = np.searchsorted(cut["thread"], np.arange(len(plan.rank) + 1, dtype=np.int32))
         self._segments = cut["begin_ns"], cut["end_ns"], plan.nodes_of(cut), cut["useful"], starts
         self._burst_rows = cut["burst"]
@@ -133,7 +134,7 @@ class _WindowPass:
             for name, sums in zip(plan.counters, tally.counters, strict=True):
                 readings = self._bursts["end_ns"], self._bursts[name]
                 kernels.add_burst_counter(self._segments, self._burst_rows, readings, timeline, sums)
-        tally.traffic.append(count_traffic(plan.places, self._calls, self._sources.messages, window))
+        tally.traffic.append(count_traffic(plan.places, self._calls, self._call_order, self._sources.messages, window))
 
     def _write(self, *columns: np.ndarray) -> None:
         self._writer.write(dict(zip(RANK_AMOUNTS.columns, columns, strict=True)), group_rows=_SCRATCH_GROUP_ROWS)
