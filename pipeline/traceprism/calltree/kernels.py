@@ -64,11 +64,11 @@ def time_by_rank(segments: tuple, timeline: tuple, rank: np.ndarray, nodes: int,
 
 
 @tight_kernel
-def count_calls(begin: np.ndarray, node: np.ndarray, first: int, timeline: tuple, counts: np.ndarray) -> None:
-    """Add the calls that begin at `first` or later to `counts`, by class and node."""
+def count_calls(begin: np.ndarray, node: np.ndarray, window: tuple, timeline: tuple, counts: np.ndarray) -> None:
+    """Add the calls that begin within a window's times to `counts`, by class and node."""
     (edges, classes), edge = timeline, 0
     for row in range(len(begin)):
-        if begin[row] >= first and node[row] != NO_NODE:
+        if window[0] <= begin[row] < window[1] and node[row] != NO_NODE:
             edge = _first_above(edges, 0, len(edges), edge, begin[row])
             counts[U(classes[U(edge - 1)]), U(node[row])] += 1
 

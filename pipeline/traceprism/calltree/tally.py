@@ -122,8 +122,8 @@ class _WindowPass:
             self._segments, timeline, plan.rank, plan.node_count, tally.calls.size
         ).T
         self._write(rank, cell, 0 * cell, time)
-        begins = np.where(self._calls["begin_ns"] < window.end, self._calls["begin_ns"], -1)
-        kernels.count_calls(begins, plan.nodes_of(self._calls), window.begin, timeline, tally.calls)
+        times = window.begin, window.end
+        kernels.count_calls(self._calls["begin_ns"], plan.nodes_of(self._calls), times, timeline, tally.calls)
         for waits in self._sources.waits.scan(["thread", "begin_ns", "end_ns"], window) if self._sources.waits else ():
             intervals = *waits.values(), np.zeros(len(waits["thread"]), np.int64)
             kernels.add_overlaps(intervals, self._segments, timeline, tally.waiting)

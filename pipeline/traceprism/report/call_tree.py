@@ -11,6 +11,8 @@ from traceprism.support.layout import CALL_TREE
 
 _LEAST_DRAWN = 0.001  # of the time: about a pixel
 _MOST_DRAWN, _LEVELS_SHOWN, _LEVEL_PIXELS = 3000, 16, 26
+_CHARACTERS_ACROSS, _LEAST_CHARACTERS = 150, 6
+_EVEN = 0.95  # with a balance above this, the rank with most time is not worth naming
 _ROWS, _CALLERS_SHOWN = 100, 3
 _COLOURS = {"function": "#f7cd85", "sampled": "#f7cd85", "caller": "#fbe7c2", "call": "#a5cde6", "other": plots.PALE}
 _KEY = {
@@ -26,10 +28,8 @@ def call_tree(run: Analysed) -> list[Block]:
     if not (found := run.summary["call_tree"]) or not found["hottest"]:
         return [Absent("No thread has a state, so there is no call tree.")]
     focus, whole = (Tree.read(run.folder / CALL_TREE, scope) for scope in (FOCUS, RUN))
-    trees = (
-        {"Whole run": whole} if focus.thread_time_ns == whole.thread_time_ns else {"Focus": focus, "Whole run": whole}
-    )
-    kinds = {row["kind"] for row in whole.rows.values()}
+    trees = {"": whole} if focus.thread_time_ns == whole.thread_time_ns else {"Focus": focus, "Whole run": whole}
+    kinds = {row["kind"] for tree in trees.values() for row in _drawn(tree)}
     key = ", ".join(dict.fromkeys(words for kind, words in _KEY.items() if kind in kinds))
     caption = "A box stands on its caller, and is as wide as its time over all threads. Click one to zoom in."
     caption += f" {key.capitalize()}." * bool(key) + f" Other tools can read {CALL_TREE}/{FOLDED}."
@@ -45,10 +45,12 @@ def call_tree(run: Analysed) -> list[Block]:
 
 
 def _origin(kinds: set[str], named_share: float | None) -> str:
-    sources = {"function": "instrumented functions and regions", "sampled": "samples", "caller": "the stacks of calls"}
-    if not (present := [words for kind, words in sources.items() if kind in kinds]):
+    sources = {"function": "instrumented functions", "sampled": "samples", "caller": "the stacks of calls"}
+    if not named_share:
         return "The trace names none of the program's functions. To see them, record callers, functions or samples."
-    text = f"The tree comes from {' and '.join(present)}, which give {percent(named_share, 0)} of the time a function."
+    text = f"{percent(named_share, 0)} of the time is in a known function"
+    present = [words for kind, words in sources.items() if kind in kinds]
+    text += f", from {' and '.join(present)}." if present else "."
     inferred = " Where a function is known only as a caller, computation is given to it by the calls before and after,"
     return text + f"{inferred} and may have run in code close to it." * ("caller" in kinds)
 
@@ -75,6 +77,8 @@ def _flames(tree: Tree, levels: int) -> Spec:
         "ids": [str(context) for context in rest],
         "parents": ["", *(str(row["parent"]) for row in rows)],
         "labels": ["all threads", *(plots.label(row["name"]) for row in rows)],
+        "text": ["all threads", *(plots.label(_fitted(row["name"], row["inclusive_ns"] / total)) for row in rows)],
+        "textinfo": "text",
         "values": [max(float(time), 0) for time in rest.values()],
         "customdata": [duration(total), *notes],
         "hovertemplate": "<b>%{label}</b><br>%{customdata}<extra></extra>",
@@ -87,10 +91,17 @@ def _flames(tree: Tree, levels: int) -> Spec:
         "pathbar": {"visible": False},
         "maxdepth": levels,
         "textposition": "middle left",
-        "textfont": {"color": plots.INK, "size": 12},
+        "textfont": {"color": plots.INK, "size": 11},
     }
-    margin, text = dict.fromkeys("lrtb", 2), {"minsize": 9, "mode": "hide"}
+    margin, text = dict.fromkeys("lrtb", 2), {"minsize": 10, "mode": "hide"}
     return plots.plot([trace], {}, {}, levels * _LEVEL_PIXELS + 4, margin=margin, uniformtext=text)
+
+
+def _fitted(name: str, share: float) -> str:
+    """As much of a name as its box has room for. A box with no room keeps the name for when it is zoomed."""
+    room, scopes = int(share * _CHARACTERS_ACROSS) - 1, name.split("::")
+    fitting = (text for first in range(len(scopes)) if len(text := "::".join(scopes[first:])) <= room)
+    return next(fitting, f"{scopes[-1][: room - 1]}…" if room >= _LEAST_CHARACTERS else scopes[-1])
 
 
 def _table(tree: Tree, run: Analysed, scope: str) -> Table:
@@ -115,7 +126,9 @@ def _table(tree: Tree, run: Analysed, scope: str) -> Table:
         columns[">Waiting"] = lambda row: time(row["waiting_ns"]) if row["waiting_ns"] else Cell(MISSING, key=0)
     if run.summary["trace"]["ranks"] > 1:
         columns[">Balance"] = lambda row: Cell(
-            percent(row["balance"], 0), f"most on rank {row['slowest_rank']}", key=row["balance"]
+            percent(row["balance"], 0),
+            f"most on rank {row['slowest_rank']}" * (row["balance"] < _EVEN),
+            key=row["balance"],
         )
         caption += " Balance is the mean rank's inclusive time over the greatest."
     if any(map(_ipc, rows)):

@@ -116,7 +116,7 @@ def _trend(trend: ClusterTrend | None) -> str:
 
 def _place(cluster: Cluster) -> Cell:
     ends = [end for place in cluster["locations"][:1] for end in (place["from"], place["to"])]
-    details = [" → ".join(end["description"] if end else "…" for end in ends)] if any(ends) else []
+    details = [" → ".join(end["description"] for end in ends if end)] if ends and all(ends) else []
     details += [
         f"{driver['counter']} {driver['direction']} with rising {spelled(axis['rising'])}"
         for axis in cluster["shape"] or ()

@@ -9,6 +9,8 @@ from traceprism.support.jit import kernel, tight_kernel
 Columns = dict[str, np.ndarray]
 
 EMPTY_SLOT = np.iinfo(np.int64).min
+# Moving rows aside is quicker than a sort up to this many moves per row. Finding a row's place costs as much as 64.
+_STRAGGLER_MOVES, _STRAGGLER_COST = 4, 64
 
 
 def length(columns: Columns) -> int:
@@ -50,7 +52,7 @@ def thread_order(thread: np.ndarray, time: np.ndarray) -> np.ndarray:
     if not len(thread):
         return np.empty(0, np.int64)
     order, in_time_order = _group_by_thread(thread, time, int(thread.min()), int(thread.max()))
-    if in_time_order:
+    if in_time_order or _insert_stragglers(order, thread, time):
         return order
     earliest, first = int(time.min()), int(thread.min())
     bits = (int(time.max()) - earliest).bit_length()
@@ -78,6 +80,28 @@ def _group_by_thread(thread: np.ndarray, time: np.ndarray, low: int, high: int) 
         order[cursor[own]] = row
         cursor[own] += 1
     return order, in_time_order
+
+
+@tight_kernel
+def _insert_stragglers(order: np.ndarray, thread: np.ndarray, time: np.ndarray) -> bool:
+    """Finish an order by thread if few rows are out of time order, as those stitched between windows are."""
+    moves, first = _STRAGGLER_MOVES * len(order), 0
+    for at in range(1, len(order)):
+        row, before = np.uint64(order[at]), np.uint64(order[at - 1])
+        if thread[row] != thread[before]:
+            first = at
+        elif time[row] < time[before]:
+            low, high = first, at
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (low, middle) if time[order[middle]] > time[row] else (middle + 1, high)
+            moves -= at - low + _STRAGGLER_COST
+            if moves < 0:
+                return False
+            for place in range(at, low, -1):
+                order[np.uint64(place)] = order[np.uint64(place - 1)]
+            order[low] = row
+    return True
 
 
 @tight_kernel
