@@ -25,7 +25,7 @@ from traceprism.spans.activity import Activity
 from traceprism.store.store import EVENTS, MESSAGES, Store
 from traceprism.store.tables import Table
 from traceprism.support.arrays import Columns
-from traceprism.support.stretches import union
+from traceprism.support.stretches import covered
 
 
 def build_call_tree(
@@ -47,7 +47,7 @@ def build_call_tree(
     span, names = store.span, burst_contexts(activity).names
     longest = sorted(loops, key=lambda loop: -np.diff(loops[loop]).sum())[: MAX_SCOPES - 2]
     stretches = {RUN: np.array([[span.begin, span.end]]), FOCUS: focus} | {
-        loop_scope(loop): union(loops[loop]) for loop in longest
+        loop_scope(loop): covered(loops[loop]) for loop in longest
     }
     outline = Outline(activity, names, has_devices=DEVICE in track_sides(activity))
     scopes, places = Scopes.of(stretches), Places.of(activity, names)
