@@ -113,11 +113,12 @@ def _bundle_graph(activity: Activity, pieces: list[_Piece], calls: bool) -> Dela
     counters, sums = [name for name in _COUNTERS if name in activity.counters], []
     uncounted = (activity.thread_totals["has_state"] == 0) & (activity.thread_totals["bursts"] > 0)  # device streams
     skipped = uncounted if uncounted.any() else None
-    for table, by, counts in [(activity.bursts, "thread", counters), *[(activity.calls, "kind", [])] * calls]:
+    # Functions nest, so in a deep recursion each iteration would be visited once for every function around it.
+    functions = np.array(kind_mask([CallKind.FUNCTION]))
+    sources = [(activity.bursts, "thread", counters, skipped), *[(activity.calls, "kind", [], functions)] * calls]
+    for table, by, counts, left_out in sources:
         blocks = table.within(window).split(max(rows, table.rows // MAX_TASKS))
-        parts = map_tasks(
-            _share_out, blocks, pieces=pieces, by=by, counts=counts, skipped=skipped if by == "thread" else None
-        )
+        parts = map_tasks(_share_out, blocks, pieces=pieces, by=by, counts=counts, skipped=left_out)
         sums.append(reduce_tree(_add, parts, fan_in=3))
     return task(_finalise, *sums, pieces=pieces, counters=counters)
 
