@@ -72,6 +72,18 @@ def aperiodic(seed):
     return list(zip(MS * work, sites.tolist(), strict=False))
 
 
+def in_a_row(seed, jitter=0.05):
+    """5 to 30 loops of 1 to 4 sites each, and their iteration counts."""
+    rng = np.random.default_rng(seed)
+    steps, counts = [(MS, 0)], rng.integers(20, 60, rng.integers(5, 31)).tolist()
+    for loop, count in enumerate(counts):
+        body = MS * rng.uniform(0.3, 2, rng.integers(1, 5))
+        steps += [
+            (work * rng.lognormal(0, jitter), 1 + 4 * loop + at) for _ in range(count) for at, work in enumerate(body)
+        ]
+    return [*steps, (MS, 999)], counts
+
+
 def boundary_hits(truth, found):
     """The share of true boundaries that a found one is within 5% of a period of, up to a common phase."""
     position = np.interp(

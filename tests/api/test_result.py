@@ -151,7 +151,7 @@ def test_the_tables_of_a_real_trace_add_up_to_its_summary(lulesh):
     assert per_call == {(own["name"], own["kind"]): own["total_ns"] for own in lulesh["profile"]}
     ((begin, period, efficiency),) = rows(lulesh.regions(), "begin_ns", "period_ns", "parallel_efficiency")
     assert efficiency == lulesh["regions"][0]["efficiency"]["parallel_efficiency"]
-    assert rows(lulesh.iterations(1, begin=begin, end=begin + int(2.5 * period)), "iteration") == [(1,), (2,), (3,)]
+    assert rows(lulesh.iterations(1, begin=begin, end=begin + 3 * period), "iteration") == [(1,), (2,), (3,)]
     assert ("loop", 1) in rows(lulesh.phases(), "kind", "region")
     assert rows(lulesh.findings(), "title") == [(own["title"],) for own in lulesh["findings"]] != []
     assert lulesh.iterations().to_arrow().equals(pq.read_table(lulesh.path / "iterations.parquet"))

@@ -76,10 +76,10 @@ def test_a_long_loop_keeps_its_outliers(tmp_path, monkeypatch):
     assert len(array(line["x"])) <= 40
     low, high = (array(edge["y"]) * 1e6 for edge in page.figures["iterations"][0]["data"][:2])
     assert (low.min(), high.max()) == pytest.approx((times.min(), times.max()))
-    marked = array(page.trace("iterations", "Perturbed")["x"]).astype(int) - 1
+    marked = array(page.trace("iterations", "Slow or perturbed")["x"]).astype(int) - 1
     assert times.argmax() in marked
     assert marked.tolist() == np.flatnonzero(table["perturbed"].to_numpy()).tolist()
-    assert set(page.trace("iterations", "Perturbed")["text"]) == {"unexplained"}
+    assert set(page.trace("iterations", "Slow or perturbed")["text"]) == {"one rank held up"}
 
 
 def test_one_odd_rank_among_many_stays_visible(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """What the summary says of each loop."""
 
+import itertools
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -9,7 +11,10 @@ import shapes
 import traceprism
 from shapes import MS
 from traceprism import InputError, load_settings
+from traceprism.model.results.structure import main_loop
 from traceprism.structure.sampling import sampling_plan
+
+BODY = [(3 * MS, 0), (0.4 * MS, 1), (1.2 * MS, 2)]
 
 
 def analysed(folder, records, *overrides):
@@ -29,6 +34,8 @@ def test_perturbed_iterations_are_flagged_and_kept_out_of_the_cut(tmp_path):
     for iteration in (100, 300, 700):
         steps[3 * iteration + 1] = (9 * MS, 1)
     records, times = shapes.records(steps, 0, "callers")
+    held_up = next(record for record in records if record[:6] == prv.state(1, times[2101], 0)[:6])
+    records[records.index(held_up)] = prv.state(1, times[2101], times[2101] + int(0.5 * MS))
     as_call(records, times, 301, 40000003, 12)
     as_call(records, times, 901, 40000004, 12)
     as_call(records, times, 3000, 40000004, 12)
@@ -49,7 +56,72 @@ def test_perturbed_iterations_are_flagged_and_kept_out_of_the_cut(tmp_path):
 def test_drift_is_measured(tmp_path):
     traceprism.synthesize(tmp_path / "t.prv", drift=0.4, ranks=2)
     (region,) = traceprism.analyze(tmp_path / "t.prv", tmp_path / "out")["regions"]
-    assert (region["drifts"], region["drift"]) == (True, pytest.approx(0.4, abs=0.03))
+    assert (region["drifts"], region["drift"]) == (True, pytest.approx(1.2 / 0.8 - 1, abs=0.03))
+
+
+def test_a_period_that_collapses_drifts_by_less_than_all_of_it(tmp_path):
+    steps = [(work * pace, site) for pace in np.geomspace(50, 1, 40) for work, site in BODY]
+    (region,) = analysed(tmp_path, shapes.records(steps, 0, "callers")[0])[0]["regions"]
+    assert (region["drifts"], region["drift"]) == (True, pytest.approx(1 / 50 - 1, abs=0.005))
+
+
+def test_each_slow_iteration_has_its_cause(tmp_path):
+    def step(trips=6, extra=(), pace=1):
+        return [(2 * MS * pace, 3), (MS * pace, 4), *[(MS * pace, 5), (0.2 * MS * pace, 6)] * trips, *extra]
+
+    iterations = [step() for _ in range(60)]
+    iterations[10], iterations[45] = step(trips=17), step(pace=2)
+    iterations[30] = step(extra=[(MS, site) for site in range(10, 22)])
+    summary, rows = analysed(tmp_path, shapes.records([part for one in iterations for part in one], 0, "callers")[0])
+    causes = {at: cause for at, cause in enumerate(rows["slow_because"][:60]) if cause}
+    assert causes == {10: "inner_iterations", 30: "calls", 45: "computation"}
+    assert (rows["inner_iterations"][9:11], rows["calls"][9:11], any(rows["perturbed"])) == ([6, 17], [14, 36], False)
+    assert rows["excess_ns"][10] == pytest.approx(11 * 1.2 * MS, rel=0.05)
+    assert summary["findings"][0]["kind"] == "extra_work"
+
+
+def test_nothing_rests_on_a_doubtful_cycle(tmp_path):
+    summary, _ = analysed(tmp_path, shapes.records([*BODY * 50, (0.01 * MS, 9)] * 10, 0, "callers")[0])
+    assert [(region["iterations"], region["doubtful"]) for region in summary["regions"]] == [(10, True), (500, False)]
+    assert main_loop(summary["regions"])["id"] == 2
+    assert [cut["region"] for cut in summary["trimmed"]] == [2]
+
+
+def side_by_side(*programs):
+    """Records of programs of (steps, ranks), each on the next ranks."""
+    records, first = [], 0
+    for steps, ranks in programs:
+        found = shapes.records(steps, first, "callers", ranks)[0]
+        records += [(record[0], record[1] + first, record[2], record[3] + first, *record[4:]) for record in found]
+        first += ranks
+    return records
+
+
+@pytest.mark.parametrize("sites", [(10, 11), (0, 1)])
+def test_coupled_programs_have_a_loop_each_with_its_ranks(tmp_path, sites):
+    ocean = [(9 * MS, sites[0]), (2.5 * MS, sites[1]), (0.001 * MS, sites[0] + 2)] * 40
+    summary, _ = analysed(tmp_path, side_by_side((BODY * 100, 4), (ocean, 2)))
+    found = [(region["iterations"], region["ranks"], region["parent"]) for region in summary["regions"]]
+    assert found == [(100, "0-3", None), (40, "4-5", None)]
+    assert all(region["efficiency"]["parallel_efficiency"] > 0.95 for region in summary["regions"])
+    assert main_loop(summary["regions"])["ranks"] == "0-3"
+    assert [cut["region"] for cut in summary["trimmed"]] == [1, 2]
+    assert all(a["end_ns"] == b["begin_ns"] for a, b in itertools.pairwise(summary["phases"]))
+
+
+def test_ranks_with_other_code_in_the_same_step_share_its_loop(tmp_path):
+    records, times = shapes.records(BODY * 100, 0, "callers", 3)
+    for begin, end in itertools.pairwise(times[::3].tolist()):
+        third = (end - begin) // 3
+        records += [prv.state(3, begin, begin + third)]
+        for time, line in ((begin + third, 50), (begin + 2 * third, 51)):
+            records += [prv.event(3, time, prv.P2P, 2, prv.LINE, line), prv.event(3, time + third - 1, prv.P2P, 0)]
+    (region,) = analysed(tmp_path, records)[0]["regions"]
+    groups = {group["ranks"]: group["efficiency"]["parallel_efficiency"] for group in region["groups"]}
+    assert (region["ranks"], groups) == (
+        None,
+        {"0-2": pytest.approx(0.98, abs=0.02), "3": pytest.approx(1 / 3, abs=0.01)},
+    )
 
 
 def test_a_marker_event_overrules_the_detector_and_keeps_the_loops_inside(tmp_path):

@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -6,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from traceprism.structure import kernels
+from traceprism.structure import criterion
+from traceprism.structure.alignment import align
+from traceprism.structure.markers import in_rhythm
 from traceprism.structure.sequence import ProgramClock, Sequence
 from traceprism.structure.spectral import active_stretches, closing, main_period, signal_loops
 
@@ -23,20 +26,40 @@ def test_alignment_finds_the_cheapest_path(seed):
         return np.inf if (steps == 3).any() else errors + 0.7 * (steps != 1).sum()
 
     cheapest = min(cost(np.array(path)) for path in itertools.product(range(4), repeat=6))
-    assert cost(kernels.align(series, template, weight, 0.7)) == pytest.approx(cheapest)
+    assert cost(align(series, template, weight, 0.7)) == pytest.approx(cheapest)
 
 
 @given(st.lists(st.integers(0, 3), min_size=4, max_size=300), st.data())
-def test_segments_are_described_by_their_content(tokens, data):
+def test_a_link_counts_the_edges_taken_once_in_both_segments(tokens, data):
     time = np.arange(len(tokens))
     sequence = Sequence.of_calls(np.array(tokens), time, time, 0)
-    marker = np.array(sorted(data.draw(st.sets(st.integers(0, len(tokens) - 1), min_size=2, max_size=12))))
-    hashes, sets = np.empty(len(marker) - 1, np.uint64), np.empty((len(marker) - 1, 4), np.uint64)
-    kernels.describe_segments(marker, sequence.prefix_hash, sequence.edges, hashes, sets)
-    segments = [tokens[first:end] for first, end in itertools.pairwise(marker)]
-    assert [[a == b for a in segments] for b in segments] == (hashes == hashes[:, None]).tolist()
-    edges = set(itertools.pairwise(tokens[marker[0] : marker[1] + 1]))
-    assert sum(int(word).bit_count() for word in sets[0]) == len(edges)
+    marks = np.array(sorted(data.draw(st.sets(st.integers(0, len(tokens) - 1), min_size=3, max_size=12))), np.int32)
+    edges = [Counter(itertools.pairwise(tokens[first : end + 1])) for first, end in itertools.pairwise(marks)]
+    expected = [
+        criterion.SHARED_EDGE_BITS * max(sum(a[edge] == b[edge] == 1 for edge in a) - 1, 0) - len(a.keys() ^ b.keys())
+        for a, b in itertools.pairwise(edges)
+    ]
+    assert criterion.flow_bits(marks, sequence.edges, 1)[1:] == pytest.approx(expected, abs=1e-4)
+    prints = sequence.fingerprints(marks)
+    assert (prints == prints[:, None]).tolist() == [[a == b for a in edges] for b in edges]
+
+
+def test_chance_saves_no_bits():
+    """Under the null the odds average at most 1, so no run of links can be expected to gain."""
+    rng = np.random.default_rng(0)
+    for mean in (2, 5, 50):
+        assert np.mean(2.0 ** criterion.size_bits(rng.geometric(1 / mean, 50_000).astype(np.int32))) < 1.15
+    assert np.mean(2.0 ** criterion.duration_bits(rng.integers(500, 1500, 50_000))) < 1
+
+
+def test_a_run_bridges_a_small_loss_and_not_a_large_one():
+    bits = np.array([0, -4, 9, 9, -4, 9, *[-4] * 7, 30, 30, -1], np.float32)
+    assert criterion.gaining_runs(bits).tolist() == [-1, *[0] * 5, *[-1] * 6, 1, 1, 1, -1]
+
+
+def test_a_rhythm_is_carried_over_a_false_mark_and_a_missing_one():
+    marks, mended = in_rhythm(np.array([0, 4, 8, 9, 12, 16, 24, 28, 32], np.int32))
+    assert (marks.tolist(), marks[mended].tolist()) == (list(range(0, 33, 4)), [12, 20])
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=40), st.integers(0, 6))

@@ -26,7 +26,7 @@ def one_too_many(summary):
 
 
 def doubtful(summary):
-    summary["regions"][0]["confidence"] = 0.89
+    summary["regions"][0] |= {"confidence": 0.89, "doubtful": True}
 
 
 def delayed(trace, output, delay_ns):

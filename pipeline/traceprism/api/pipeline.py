@@ -96,7 +96,7 @@ class _Run:
             causes = start(self._causes, focus.result(), replay)
             tree = self._call_tree(structure.result(), focus.result(), clusters, replay)
             traced_back = causes.result().result
-            cuts = [cut | {"path": f"{TRIMMED}/{cut['path']}"} for cut in trimmed.result().result]
+            cuts = trimmed.result().result
             found = {"metrics": metrics.result().result, "clustering": clusters.result, "trimmed": cuts}
             found["signals"], on_devices = signals.result().result, devices.result().result
         with replacing(self.workspace.claim(iterations.FILE)) as copy:

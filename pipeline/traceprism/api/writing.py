@@ -12,6 +12,8 @@ from traceprism.formats.protocol import Writer
 from traceprism.formats.table import open_trace, reader_of, writer_for
 from traceprism.model.results.commands import Exported, Planted
 from traceprism.model.results.cuts import LoopCut, WindowCut
+from traceprism.model.results.structure import main_loop
+from traceprism.model.results.upgrade import upgraded_region
 from traceprism.runtime.placement import collective
 from traceprism.runtime.progress import log
 from traceprism.runtime.workspace import Stage, Workspace, open_workspace, require_space
@@ -68,7 +70,8 @@ def trim(
     by_time = begin is not None or end is not None
     if by_time + (iterations is not None) + (max_size is not None) > 1 or (by_time and region is not None):
         raise InputError("choose one of a time window, a number of iterations and a size")
-    tolerance = validated(TrimSettings, {"iterations": iterations}).tolerance
+    settings = validated(TrimSettings, {"iterations": iterations})
+    tolerance = settings.tolerance
     path, writer = Path(output), writer_for(Path(output))
     stored = _stored(workspace := Workspace(Path(folder)), path)
     cutter = _cutter(workspace, stored, writer)
@@ -80,7 +83,9 @@ def trim(
 
     filters_only = size is None and (ranks or event_types or min_burst)
     wants_loop = (
-        iterations or region is not None or not (by_time or filters_only or (size is not None and not cutter.regions))
+        iterations
+        or region is not None
+        or not (by_time or filters_only or (size is not None and not main_loop(cutter.regions)))
     )
     loop, excerpt = cutter.region(region) if wants_loop else None, None
     if size is not None:
@@ -88,10 +93,12 @@ def trim(
     elif loop:
         excerpt = cutter.excerpt(loop, iterations, tolerance)
         selection = replace(selection, begin=excerpt.begin_ns, end=excerpt.end_ns)
+        if not (iterations or ranks or event_types or min_burst):
+            selection, excerpt = cutter.bounded(loop, excerpt, settings.max_size)
     with publishing(path, run=stored.result["content"]) as staged:
-        written = cutter.write(selection, staged)
+        written = cutter.write(selection, staged, loop)
     if loop and excerpt:
-        return cutter.describe(loop, excerpt, str(path), written)
+        return cutter.describe(loop, excerpt, str(path), written, tolerance)
     return WindowCut(path=str(path), begin_ns=selection.begin, end_ns=selection.end, bytes=written)
 
 
@@ -134,7 +141,11 @@ def _cutter(workspace: Workspace, stored: Stage, writer: Writer) -> Cutter:
         with open_workspace(workspace.path) as locked:
             bursts = stages.bursts_stage(locked, stored)
     structure, clusters = workspace.current(STRUCTURE), workspace.current(CLUSTERS)
-    regions, table = (structure.result["regions"], structure.path / iteration_table.FILE) if structure else ([], None)
+    regions, table = (
+        (list(map(upgraded_region, structure.result["regions"])), structure.path / iteration_table.FILE)
+        if structure
+        else ([], None)
+    )
     store, labels = Store(stored.path), clusters.path if clusters else None
     return Cutter(store, Activity(bursts.path), regions, table, labels, writer.of(store))
 

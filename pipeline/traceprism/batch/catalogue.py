@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from traceprism.model.results.commands import RunFigures, SweptRun
-from traceprism.model.results.structure import sure_main_loop
+from traceprism.model.results.structure import main_loop
 from traceprism.model.results.summary import Summary
 from traceprism.settings.batch import SweepSettings
 from traceprism.support.atomic import replacing
@@ -56,7 +56,7 @@ def write_catalogue(folder: Path, runs: list[Run]) -> None:
 
 def figures(summary: Summary) -> RunFigures:
     """The columns that come from a run's summary."""
-    trace, efficiency, loop = summary["trace"], summary["efficiency"], sure_main_loop(summary["regions"])
+    trace, efficiency, loop = summary["trace"], summary["efficiency"], main_loop(summary["regions"])
     return {
         "ranks": trace["ranks"],
         "threads": trace["threads"],

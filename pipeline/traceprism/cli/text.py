@@ -9,13 +9,13 @@ from traceprism.cli.cluster_text import cluster_lines
 from traceprism.cli.device_text import device_lines
 from traceprism.cli.layout import percent, printable, table
 from traceprism.model.results.commands import TraceInfo
-from traceprism.model.results.cuts import LoopCut, WindowCut
+from traceprism.model.results.cuts import LoopCut, WindowCut, describe_error
 from traceprism.model.results.devices import devices_lead
 from traceprism.model.results.efficiency import Efficiency, rank_factors
 from traceprism.model.results.findings import Finding
 from traceprism.model.results.focus import focus_name
 from traceprism.model.results.metrics import Metrics
-from traceprism.model.results.structure import Region
+from traceprism.model.results.structure import Region, main_loop
 from traceprism.model.results.summary import Summary
 from traceprism.model.results.trace import StoredTrace
 from traceprism.support.layout import REPORT
@@ -66,7 +66,7 @@ def summary_lines(summary: Summary, folder: str) -> list[str]:
     if metrics := summary["metrics"]:
         lines += ["", *_metric_lines(metrics)]
     if summary["trimmed"]:
-        lines += ["", "Trimmed traces", *(f"  {cut_line(cut)}" for cut in summary["trimmed"])]
+        lines += ["", "Trimmed traces", *(line for cut in summary["trimmed"] for line in _cut_lines(cut))]
     return [*lines, "", f"Results are in {printable(folder)}; open {printable(str(Path(folder, REPORT)))}"]
 
 
@@ -128,7 +128,8 @@ def _loop_lines(regions: list[Region], on_devices: bool) -> list[str]:
     for region in regions:
         depth[region["id"]] = depth[region["parent"]] + 1
         perturbed = sum(region["perturbed_iterations"].values())
-        notes = [region["evidence"][0], *[f"{perturbed} perturbed"] * bool(perturbed)]
+        notes = [*["doubtful"] * region["doubtful"], region["evidence"][0]]
+        notes += [f"ranks {region['ranks']}"] * bool(region["ranks"]) + [f"{perturbed} perturbed"] * bool(perturbed)
         notes += [f"drifts {region['drift']:+.0%}"] * region["drifts"]
         notes += [f"in {region['function']}"] * bool(region["function"])
         times = map(format_duration, (region["period_ns"], region["begin_ns"], region["end_ns"]))
@@ -143,6 +144,9 @@ def _loop_lines(regions: list[Region], on_devices: bool) -> list[str]:
                 "; ".join(notes),
             )
         )
+        for group in region["groups"] * (region is main_loop(regions)):
+            alone = percent(group["efficiency"]["parallel_efficiency"])
+            rows.append(("", "", "", "", "", alone, "", f"ranks {group['ranks']} alone"))
     return [
         "Loops",
         *table(("id", "iterations", "period", "from", "to", "efficiency", "confidence", "evidence"), rows),
@@ -171,8 +175,19 @@ def cut_line(cut: WindowCut | LoopCut) -> str:
         return line + f"from {format_duration(cut['begin_ns'])} to {format_duration(cut['end_ns'])}"
     cut = cast(LoopCut, cut)
     iterations = f"{counted(cut['iterations'], 'iteration')} of loop {cut['region']}"
-    points = 100 * abs(cut["error"]["parallel_efficiency"] or 0)
-    return f"{line}{iterations}, {cut['reduction']:,.0f}x smaller, efficiency off by {points:.2f} points"
+    ranks = f", {len(kept['ranks']):,} weighted ranks" if (kept := cut["kept_ranks"]) else ""
+    verdict = "at worst" if cut["matches"] else "NOT a close match:"
+    return (
+        f"{line}{iterations}{ranks}, {cut['reduction']:,.0f}x smaller, {verdict} {describe_error(cut['worst_error'])}"
+    )
+
+
+def _cut_lines(cut: LoopCut) -> list[str]:
+    lines = [f"  {cut_line(cut)}"]
+    for kind in cut["kinds"]:
+        like = f"{counted(kind['iterations_like_it'], 'iteration')} like it take {percent(kind['weight'])} of the loop"
+        lines.append(f"    {printable(kind['path'])}: iteration {kind['iteration']:,}; {like}")
+    return lines
 
 
 def info_lines(info: TraceInfo) -> list[str]:

@@ -1,12 +1,13 @@
 """The few consecutive iterations that best match their loop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from traceprism.efficiency.measure import measure
+from traceprism.model.results.cuts import ERROR_WEIGHTS, KeptRanks
 from traceprism.model.results.efficiency import Factors
 from traceprism.model.results.structure import MeasuredRegion
 from traceprism.spans.activity import Activity
@@ -29,6 +30,7 @@ class Excerpt:
     end_ns: int
     perturbed: int  # iterations
     error: dict[str, float | None]  # against the loop: efficiencies as differences, the others relative
+    kept_ranks: KeptRanks | None = None
 
     @property
     def misfit(self) -> float:
@@ -36,9 +38,8 @@ class Excerpt:
 
 
 def _misfit(error: Columns) -> np.ndarray:
-    """The worst error, weighted: parallel efficiency comes first, and the mean iteration time last."""
-    weights = dict.fromkeys(error, 0.5) | {"parallel_efficiency": 1.0, "period": 0.05}
-    return np.max([np.nan_to_num(np.abs(value)) * weights[name] for name, value in error.items()], axis=0)
+    """The worst error, by its weight."""
+    return np.max([np.nan_to_num(np.abs(value)) * ERROR_WEIGHTS[name] for name, value in error.items()], axis=0)
 
 
 def representative(
@@ -116,22 +117,25 @@ def _measure(
     activity: Activity, region: MeasuredRegion, rows: Columns, windows: list[tuple[int, int]]
 ) -> list[Excerpt]:
     edges = [np.array([[rows["begin_ns"][first], rows["end_ns"][first + size - 1]]]) for first, size in windows]
-    whole, excerpts = cast(Any, region["efficiency"]), []
-    for (first, size), ((begin, end),), measured in zip(
-        windows, edges, measure(activity, edges, "representative", calls=False), strict=True
-    ):
-        own = cast(dict[str, Any], measured.usage.efficiency())
-        error = {name: None if None in (own[name], whole[name]) else own[name] - whole[name] for name in _FACTORS}
-        error["ipc"] = own["ipc"] / whole["ipc"] - 1 if own["ipc"] and whole["ipc"] else None
-        error["period"] = float((end - begin) / size / (whole["runtime_ns"] / region["iterations"]) - 1)
-        excerpts.append(
-            Excerpt(
-                int(rows["iteration"][first]) - 1,
-                size,
-                int(begin),
-                int(end),
-                int(rows["perturbed"][first : first + size].sum()),
-                error,
-            )
+    return [
+        Excerpt(
+            int(rows["iteration"][first]) - 1,
+            size,
+            int(begin),
+            int(end),
+            int(rows["perturbed"][first : first + size].sum()),
+            errors_of(measured.usage.efficiency(), region, size),
         )
-    return excerpts
+        for (first, size), ((begin, end),), measured in zip(
+            windows, edges, measure(activity, edges, "representative", calls=False), strict=True
+        )
+    ]
+
+
+def errors_of(part: Mapping[str, Any], region: MeasuredRegion, iterations: int) -> dict[str, float | None]:
+    """Of the efficiency of some of a loop's iterations, against the loop's."""
+    whole = cast(Any, region["efficiency"])
+    error = {name: None if None in (part[name], whole[name]) else part[name] - whole[name] for name in _FACTORS}
+    error["ipc"] = part["ipc"] / whole["ipc"] - 1 if part["ipc"] and whole["ipc"] else None
+    error["period"] = part["runtime_ns"] / iterations / (whole["runtime_ns"] / region["iterations"]) - 1
+    return error

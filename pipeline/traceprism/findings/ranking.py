@@ -30,7 +30,12 @@ def rank_findings(summary: Measurements, activity: Activity, totals: FocusTotals
     within = [(finding, loops[0] if len(loops) == 1 else None) for finding in losses]
     if summary["focus"]["chosen"] == "main loops" and not on_devices:
         for region in (region for region in summary["regions"] if region["id"] in loops):
-            within += [(trend, region["id"]) for trend in trends.trend_findings(_loop_scope(found, region, table))]
+            within += [
+                (trend, region["id"]) for trend in trends.trend_findings(_loop_scope(found, region, table), activity)
+            ]
+    # A rank that is held up makes the others wait in turn. Where that is most of the serialisation, it is the finding.
+    held_up = sum(finding.cost_ns for finding, _ in within if finding.kind == "perturbation")
+    within = [pair for pair in within if pair[0].kind != "serialization" or pair[0].cost_ns > 2 * held_up]
     run_ns = summary["efficiency"]["runtime_ns"]
     ranked = [_ranked(finding, loop, run_ns, _severity(finding.cost_ns / found.runtime_ns)) for finding, loop in within]
     serious = sorted((f for f in ranked if f and f["severity"] != "low"), key=lambda finding: -finding["cost_ns"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from traceprism.model.operations import Operation
 from traceprism.model.results.focus import Chosen
-from traceprism.model.results.structure import MeasuredRegion, is_doubtful
+from traceprism.model.results.structure import MeasuredRegion, sure_loops
 from traceprism.model.window import Window
 from traceprism.runtime.graph import compute, map_tasks
 from traceprism.settings.model import FocusSettings
@@ -70,13 +70,7 @@ def _requested(
 
 def _main_loops(regions: Sequence[MeasuredRegion]) -> list[int]:
     """The outermost loops that are not in doubt, less the minor ones. Parents come first in `regions`."""
-    within_one: set[int | None] = set()
-    times = {}
-    for region in regions:
-        if region["parent"] in within_one or not is_doubtful(region):
-            within_one.add(region["id"])
-            if region["parent"] not in within_one:
-                times[region["id"]] = region["efficiency"]["runtime_ns"]
+    times = {loop["id"]: loop["efficiency"]["runtime_ns"] for loop in sure_loops(regions)}
     return [
         loop for loop, time in times.items() if time >= _MINOR_LOOP * min(sum(times.values()), 2 * max(times.values()))
     ]

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from traceprism.model.results.cuts import LoopCut
-from traceprism.model.results.structure import Region
+from traceprism.model.results.structure import Region, main_loop, sure_loops
 from traceprism.model.results.summary import Summary
 from traceprism.model.window import Window
 from traceprism.report.plots import TimeUnit
@@ -80,9 +80,10 @@ class Analysed:
 
     @cached_property
     def loops(self) -> list[Region]:
-        """The top-level loops and then the nested ones, each by falling time. The first is the main loop."""
+        """The main loop, the other outermost sure ones, and then the rest by falling time."""
         regions = self.summary["regions"]
-        return sorted(regions, key=lambda loop: (loop["parent"] is not None, -loop["efficiency"]["runtime_ns"]))
+        main, sure = main_loop(regions), [loop["id"] for loop in sure_loops(regions)]
+        return sorted(regions, key=lambda loop: (loop is not main, loop["id"] not in sure, -self.share(loop)))
 
     def depth(self, loop: Region) -> int:
         """The number of loops that hold `loop`."""

@@ -14,7 +14,9 @@ from traceprism.report.reducing import Envelope, block_size
 from traceprism.support.units import counted
 
 _POINTS, _OUTLIERS, _VIEWS = 2000, 200, 6
-_CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "unexplained"}
+_CAUSES = {"flush": "trace flush", "untraced": "tracing off", "io": "I/O", "noise": "one rank held up"}
+_CAUSES |= {"inner_iterations": "more inner iterations", "calls": "more calls", "instructions": "more instructions"}
+_CAUSES |= {"computation": "longer computation on all ranks", "unexplained": "unexplained"}
 
 
 def loops(run: Analysed) -> list[Block]:
@@ -26,8 +28,8 @@ def loops(run: Analysed) -> list[Block]:
     drawn = [run.loops[0], *sorted(run.loops[1:_VIEWS], key=lambda loop: loop["id"])]
     caption = "Each iteration's length and, below, its parallel efficiency."
     caption += " The shaded stretch is in the trimmed trace." * bool(run.summary["trimmed"])
-    if perturbed := max(sum(loop["perturbed_iterations"].values()) for loop in drawn):
-        caption += " Triangles are iterations that were perturbed; point at one for the cause."
+    if perturbed := max(sum(_slow(loop).values()) for loop in drawn):
+        caption += " Triangles are iterations that were slow or perturbed; point at one for the cause."
         caption += f" Only the {_OUTLIERS} longest have one." * (perturbed > _OUTLIERS)
     if any(loop["iterations"] > _POINTS for loop in drawn):
         caption += " In a long loop the line is a local mean, and the band reaches the lowest and highest iterations."
@@ -35,12 +37,20 @@ def loops(run: Analysed) -> list[Block]:
     return [table, Figure("iterations", "Iteration times", caption, views)]
 
 
+def _slow(loop: Region) -> dict[str, int]:
+    return loop["perturbed_iterations"] | (loop["slow_iterations"] or {})
+
+
 def _row(run: Analysed, loop: Region) -> Row:
-    perturbed = [f"{count:,} {_CAUSES[cause]}" for cause, count in loop["perturbed_iterations"].items() if count]
-    remarks = [f"Perturbed: {', '.join(perturbed)}."] * bool(perturbed)
-    if loop["drifts"]:
-        amount = f"by {abs(loop['drift']):.0%} of its median" if abs(loop["drift"]) < 1 else "steeply"
-        remarks.append(f"The period {'grows' if loop['drift'] > 0 else 'shrinks'} {amount}.")
+    slow = [f"{_CAUSES[cause]} ({count:,})" for cause, count in _slow(loop).items() if count]
+    remarks = ["Doubtful: no cut or finding rests on it."] * loop["doubtful"]
+    remarks += [f"Run by ranks {loop['ranks']}."] * bool(loop["ranks"])
+    for group in loop["groups"]:
+        efficiency = percent(group["efficiency"]["parallel_efficiency"], 0)
+        remarks.append(f"Ranks {group['ranks']} alone have a parallel efficiency of {efficiency}.")
+    remarks += [f"Slow or perturbed: {', '.join(slow)}."] * bool(slow)
+    if loop["drifts"] and loop["drift"] > -1:  # the first release could write less
+        remarks.append(f"The period {'grows' if loop['drift'] > 0 else 'shrinks'} by {abs(loop['drift']):.0%}.")
     source, *witnesses = loop["evidence"]
     others = [witness for witness in witnesses if not witness.startswith("autocorrelation")]
     if signals := len(witnesses) - len(others):
@@ -58,18 +68,19 @@ def _row(run: Analysed, loop: Region) -> Row:
 
 
 def _read(run: Analysed, loop: Region, unit: plots.TimeUnit) -> tuple[Envelope, Envelope, list[tuple[float, int, str]]]:
-    """The times and efficiencies; and the time, number and cause of the longest perturbed iterations."""
+    """The times and efficiencies; and the time, number and cause of the longest iterations that have one."""
     count = loop["iterations"]
     size = 1 if count <= _POINTS else block_size(count, _POINTS // 4)
     times, efficiencies = Envelope(count, size), Envelope(count, size)
     worst: list[tuple[float, int, str]] = []
-    for rows in run.iterations(loop, ["iteration", "runtime_ns", "parallel_efficiency", "perturbed", "perturbation"]):
+    cause = "perturbation" if loop["slow_iterations"] is None else "slow_because"
+    for rows in run.iterations(loop, ["iteration", "runtime_ns", "parallel_efficiency", cause]):
         first, lengths = int(rows["iteration"][0]) - 1, rows["runtime_ns"] / unit.ns
         times.add(first, lengths)
         efficiencies.add(first, 100 * rows["parallel_efficiency"])
-        perturbed = np.flatnonzero(rows["perturbed"])
+        perturbed = np.flatnonzero(rows[cause].astype(bool))
         longest = perturbed[np.argsort(-lengths[perturbed], kind="stable")[:_OUTLIERS]].tolist()
-        worst += [(lengths[at], first + at + 1, rows["perturbation"][at]) for at in longest]
+        worst += [(lengths[at], first + at + 1, rows[cause][at]) for at in longest]
         worst = heapq.nlargest(_OUTLIERS, worst, key=itemgetter(0))
     return times, efficiencies, sorted(worst, key=itemgetter(1))
 
@@ -83,7 +94,9 @@ def _iterations(run: Analysed, loop: Region) -> Spec:
     if worst:
         lengths, numbers, causes = zip(*worst, strict=True)
         x, y = plots.typed(numbers, "f8"), plots.typed(lengths)
-        traces.append(plots.marks("Perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **plots.OUTLIER))
+        traces.append(
+            plots.marks("Slow or perturbed", x, y, plots.RED, hover + ", %{text}<extra></extra>", **plots.OUTLIER)
+        )
         traces[-1]["text"] = [_CAUSES[cause] for cause in causes]
     shapes = [
         {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "fillcolor": plots.PALE}

@@ -1,9 +1,11 @@
 """The top of a run's report: what the program does, where the time goes and what to open next."""
 
+from traceprism.model.results.cuts import LoopCut, describe_error
 from traceprism.model.results.devices import devices_lead
 from traceprism.model.results.efficiency import rank_factors
 from traceprism.model.results.findings import Finding as RankedFinding
 from traceprism.model.results.focus import focus_name
+from traceprism.model.results.structure import sure_loops
 from traceprism.model.results.summary import Summary
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -50,21 +52,24 @@ def _finding(found: RankedFinding) -> Finding:
 
 
 def _structure(run: Analysed) -> str:
-    if not run.loops:
-        return f"The program runs for {duration(run.runtime_ns)}, and no loop was found in it."
-    main, *others = run.loops
-    tops = [main, *(loop for loop in others if loop["parent"] is None and run.share(loop) >= _MINOR)]
+    if not (sure := sure_loops(run.summary["regions"])):
+        found = "the loops found in it are doubtful" if run.loops else "no loop was found in it"
+        return f"The program runs for {duration(run.runtime_ns)}, and {found}."
+    main = run.loops[0]
+    tops = [loop for loop in sure if loop is main or run.share(loop) >= _MINOR]
     start_up = sum(
         phase["end_ns"] - phase["begin_ns"] for phase in run.summary["phases"] if phase["kind"] == "start-up"
     )
     opening = f"After {duration(start_up)} of start-up, the" if start_up >= run.runtime_ns / 100 else "The"
     loop = f"{counted(main['iterations'], 'iteration')} of {duration(main['period_ns'])}"
-    if len(tops) > 1:
+    if len({top["ranks"] for top in tops}) > 1:
+        text = f"{opening} groups of ranks run different loops. That of ranks {main['ranks']} has {loop}"
+    elif len(tops) > 1:
         text = f"{opening} program runs {len(tops)} loops, {percent(sum(map(run.share, tops)), 0)} of its time. "
         text += f"The longest has {loop}"
     else:
         text = f"{opening} program spends {percent(run.share(main), 0)} of its time in one loop: {loop}"
-    if inner := next((other for other in run.loops if other["parent"] == main["id"]), None):
+    if inner := next((other for other in run.loops if other["parent"] == main["id"] and not other["doubtful"]), None):
         text += f", each with about {inner['iterations'] / main['iterations']:,.0f} inner ones"
     return text + "."
 
@@ -142,22 +147,25 @@ def _time_split(summary: Summary) -> list[Block]:
     ]
 
 
+def _cut_rows(cut: LoopCut) -> list[Row]:
+    holds = f"{counted(cut['iterations'], 'iteration')} of loop {cut['region']}, at {duration(cut['begin_ns'])}"
+    holds += f", on {len(kept['ranks']):,} weighted ranks" if (kept := cut["kept_ranks"]) else ""
+    error = Cell(describe_error(cut["worst_error"]), "" if cut["matches"] else "Not a close match to its loop.")
+    sizes = format_size(cut["bytes"]), f"{cut['reduction']:,.0f}\N{MULTIPLICATION SIGN}"
+    rows: list[Row] = [[Cell(cut["path"], link=cut["path"]), holds, percent(cut["weight"], 0), *sizes, error]]
+    for kind in cut["kinds"]:
+        holds = f"Iteration {kind['iteration']:,}, one of {kind['iterations_like_it']:,} of its kind"
+        share = percent(cut["weight"] * kind["weight"], 0)
+        rows.append([Cell(kind["path"], link=kind["path"], indent=1), holds, share, format_size(kind["bytes"]), "", ""])
+    return rows
+
+
 def _next_steps(run: Analysed) -> Block:
     if not (cuts := sorted(run.summary["trimmed"], key=lambda cut: -cut["weight"])):
         command = shell_line(["traceprism", "trim", str(run.folder), "-o", "cut.prv", "--from", "TIME", "--to", "TIME"])
         return Code("What to open next: with no loop to stand for the run, cut a stretch of the timeline", command)
-    rows: list[Row] = [
-        [
-            Cell(cut["path"], link=cut["path"]),
-            f"{counted(cut['iterations'], 'iteration')} of loop {cut['region']}, at {duration(cut['begin_ns'])}",
-            percent(cut["weight"], 0),
-            format_size(cut["bytes"]),
-            f"{cut['reduction']:,.0f}\N{MULTIPLICATION SIGN}",
-            f"{100 * abs(cut['error']['parallel_efficiency'] or 0):.2f} points",
-        ]
-        for cut in cuts
-    ]
-    heads = ["Trimmed trace", "Holds", ">Stands for", ">Size", ">Smaller by", ">Efficiency off by"]
+    rows = [row for cut in cuts for row in _cut_rows(cut)]
+    heads = ["Trimmed trace", "Holds", ">Stands for", ">Size", ">Smaller by", "Worst error"]
     viewer = _VIEWERS.get(cuts[0]["path"].rpartition(".")[2], "an OTF2 viewer such as Vampir")
     return Table(
         "What to open next",

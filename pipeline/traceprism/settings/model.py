@@ -45,6 +45,7 @@ class ReplaySettings(Section):
 class TrimSettings(Section):
     iterations: int | None = Field(None, ge=1, description="Iterations per cut; unset, the fewest that match the loop")
     tolerance: float = Field(0.005, gt=0, le=1, description="Efficiency error at which a cut matches its loop")
+    max_size: Size = Field(100_000_000, ge=1 << 10, description="A larger cut keeps only representative ranks")
 
 
 class Settings(Section):

@@ -44,7 +44,7 @@ class RankGroups:
     unusual: np.ndarray  # the rows in small groups, when most rows are in one
 
 
-def group_ranks(features: np.ndarray) -> RankGroups:
+def group_ranks(features: np.ndarray, min_radius: float = MIN_RADIUS) -> RankGroups:
     """Leader clustering. The radius follows the spread of the closest half, so a noisy run does not shatter."""
     group, left = np.full(len(features), MAX_GROUPS - 1), np.arange(len(features))
     radius = None
@@ -53,7 +53,7 @@ def group_ranks(features: np.ndarray) -> RankGroups:
             break
         leader = left[np.linalg.norm(features[left] - np.median(features[left], axis=0), axis=1).argmin()]
         distance = np.linalg.norm(features[left] - features[leader], axis=1)
-        radius = radius or max(MIN_RADIUS, 4 * float(np.sort(distance)[(len(distance) - 1) // 2]))
+        radius = radius or max(min_radius, 4 * float(np.sort(distance)[(len(distance) - 1) // 2]))
         group[left[distance <= radius]], left = number, left[distance > radius]
     group = np.argsort(np.argsort(-np.bincount(group), kind="stable"))[group]
     share = np.bincount(group) / len(group)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.structure import kernels
+from traceprism.support.jit import kernel
 
 _ROUNDS = 3
 
@@ -34,18 +34,18 @@ def find_cycles(
     sample = series[seed]
     starts = np.linspace(0, len(sample) - period, 5).astype(int)
     guesses = [np.arange(len(sample)) % period] + [
-        kernels.align(sample, sample[at : at + period].copy(), np.full(period, 1 / (sample.var() + 1e-9)), slip)
+        align(sample, sample[at : at + period].copy(), np.full(period, 1 / (sample.var() + 1e-9)), slip)
         for at in starts[1:-1]
     ]
     fits = []
     for phase in guesses:
         for _ in range(_ROUNDS):
             template, variance = _fit(sample, phase, period)
-            phase = kernels.align(sample, template, 0.5 / variance, slip)
+            phase = align(sample, template, 0.5 / variance, slip)
         slips = np.count_nonzero(np.diff(phase) % period != 1)
         fits.append((np.log(variance[phase]).sum() / 2 + slip * slips, template, variance))
     _, template, variance = min(fits, key=lambda fit: round(fit[0], 3))
-    phase = kernels.align(series, template, 0.5 / variance, slip)
+    phase = align(series, template, 0.5 / variance, slip)
 
     flat = sample.var() + 1e-9
     misfit = np.minimum((series - template[phase]) ** 2 / (2 * variance[phase]), 6) + np.log(variance[phase] / flat) / 2
@@ -92,3 +92,30 @@ def _gaining_stretches(gain: np.ndarray, period: int) -> list[tuple[int, int]]:
             stretches.append((low + first, low + end))
             pending += [(low, low + first), (low + end, high)]
     return sorted(stretches)
+
+
+@kernel
+def align(series: np.ndarray, template: np.ndarray, weight: np.ndarray, slip: float) -> np.ndarray:
+    """The phase of each sample in a cyclic template, by dynamic programming.
+
+    The phase advances by 1, or by 0 or 2 at the cost `slip`. A sample costs its squared error times its phase's weight,
+    up to a limit, so that one outlier cannot move a boundary.
+    """
+    phases = len(template)
+    cost, earlier = np.zeros(phases + 2), np.zeros(phases + 2)  # the first two repeat the last two
+    steps = np.empty((len(series), phases), np.uint8)
+    for sample in range(len(series)):
+        cost, earlier = earlier, cost
+        earlier[0], earlier[1] = earlier[phases], earlier[phases + 1]
+        for phase in range(phases):
+            stay, advance, skip = earlier[phase + 2] + slip, earlier[phase + 1], earlier[phase] + slip
+            best = min(advance, min(stay, skip))
+            steps[sample, phase] = 1 if best == advance else 0 if best == stay else 2
+            cost[phase + 2] = best + min((series[sample] - template[phase]) ** 2 * weight[phase], 6.0)
+    path, phase = np.empty(len(series), np.int64), 0
+    for other in range(phases):
+        phase = other if cost[other + 2] < cost[phase + 2] else phase
+    for sample in range(len(series) - 1, -1, -1):
+        path[sample] = phase
+        phase = (phase - steps[sample, phase]) % phases
+    return path

@@ -1,11 +1,11 @@
-"""The loops of a run: those of a few threads' sequences, then those that only the signals show."""
+"""The loops of a run: those of one thread of each group of ranks, then those that only the signals show."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from dask.delayed import Delayed
 
-from traceprism.model.operations import PERTURBING_KINDS, kind_mask
+from traceprism.model.results.structure import SURE
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree, task
 from traceprism.settings.model import StructureSettings
@@ -13,76 +13,152 @@ from traceprism.signals.binning import Grid, signal_graph
 from traceprism.spans.activity import Activity
 from traceprism.store.store import Store
 from traceprism.store.tables import Table
+from traceprism.structure.groups import Group, find_groups, leading_threads, reads_calls, token_counts
 from traceprism.structure.joining import join_trees
 from traceprism.structure.loops import Loop
-from traceprism.structure.marked import marked_loop
-from traceprism.structure.sequence import ProgramClock, Sequence
+from traceprism.structure.marked import marked_loop, step_loop
+from traceprism.structure.reading import Search, window_loops
 from traceprism.structure.spectral import signal_loops
-from traceprism.structure.thread_loops import loops_of
-from traceprism.structure.tree import build_tree
-from traceprism.support.arrays import Columns, concat, length, take
+from traceprism.support.arrays import concat
 
-MIN_SHARE = 0.003  # of the run time: shorter loops are not reported
+MIN_SHARE = 0.0003  # of the run time: shorter loops are not looked for
+MINOR = 0.01  # of the longest loop's time: shorter ones are not reported
+MAJOR = 0.25  # of the run time: what a thread's loops must hold to speak for its group, and a doubtful loop to be shown
 WINDOW_TOKENS = 1 << 20  # of one thread in one task
+EXCERPT_TOKENS = 1 << 15  # of a thread that is only compared with another
 _MIN_SIGNAL_CYCLES = 8  # a waveform alone is weaker evidence than calls
-_CHEAP_TOKENS = 1 << 17  # below this, several threads are always read
+_SIGNAL_SHARE = 0.05  # of the run time: shorter stretches between loops are not searched
 _SEARCHED_SIGNALS = ("burst_length", "computing", "in_mpi", "ipc", "bytes_in_flight")
 
 
 @dataclass(frozen=True)
-class Detection:
+class Program:
+    """Ranks that go through the same loops."""
+
     loops: list[Loop]
-    others: list[list[Loop]]  # what the other threads that were read show
+    groups: list[Group]
+    witnesses: list[list[Loop]]  # what its other threads that were read show
 
 
-def detect_loops(store: Store, activity: Activity, settings: StructureSettings) -> Detection:
-    marked = marked_loop(store, settings.marker) if settings.marker is not None else None
-    tokens = np.maximum(activity.thread_totals["calls"], activity.thread_totals["bursts"])
-    threads, span = _representatives(activity), store.span
-    first = threads[: 1 if marked or tokens[threads].max(initial=0) > _CHEAP_TOKENS else None]
-    trees = _read_threads(store, activity, first, settings, marked)
+def detect_loops(store: Store, activity: Activity, settings: StructureSettings) -> list[Program]:
+    """One program, unless groups of ranks have loops that are out of step. The first holds all ranks without loops."""
+    marked = step_loop(store, activity) if settings.marker is None else marked_loop(store, settings.marker)
+    span, operations = store.span, {site.site: site.operation for site in activity.index.sites}
+    search = Search(operations, span.end, MIN_SHARE * (span.end - span.begin), settings.min_iterations, marked)
+    reader, threads = _Reader(activity, span, search), leading_threads(activity, settings.min_iterations)
+    loops = reader.read([threads[0]])[0] if len(threads) else []
     if marked:
-        return Detection(trees[0] if trees and trees[0] else [marked], [])
-    if max(map(_score, trees), default=0) < (span.end - span.begin) / 4:
-        trees += _read_threads(store, activity, threads[len(first) :], settings, None)
-    best = next((tree for tree in trees if _score(tree) >= 0.8 * max(map(_score, trees))), [])
-    loops = sorted(best + _signal_loops(store, activity, best, settings), key=lambda loop: loop.begin[0])
-    return Detection(loops, [tree for tree in trees if tree is not best])
+        return [Program(loops or [marked], [], [])]
+    # Set-up and output, which one rank often does alone, say nothing of who runs which loop.
+    longest = max(loops, key=lambda loop: loop.time) if reader.is_major(loops) else None
+    groups = find_groups(activity, threads, Window(int(longest.begin[0]), int(longest.end[-1])) if longest else span)
+    first, *others = _programs(reader, loops, groups) if groups else [Program([], [], [])]
+    loops = first.loops + (_signal_loops(store, activity, first.loops, settings) if not others else [])
+    return [replace(first, loops=sorted(_worth_showing(loops, span), key=lambda loop: loop.begin[0])), *others]
 
 
-def _score(tree: list[Loop]) -> float:
-    return sum(max([loop.score, *(child.score for child in loop.children)]) for loop in tree)
+def _programs(reader: _Reader, loops: list[Loop], groups: list[Group]) -> list[Program]:
+    """`loops` are those of the first group's first thread. Others are read whole only where an excerpt differs."""
+    threads = [groups[0].threads[len(groups[0].threads) // 2], *(group.threads[0] for group in groups[1:])]
+    others = [(thread, group) for thread, group in zip(threads, groups, strict=True) if thread != groups[0].threads[0]]
+    programs = [Program(loops, groups[:1], [])]
+    excerpts = reader.read(
+        [thread for thread, _ in others], around=max(loops, key=lambda loop: loop.time, default=None)
+    )
+    for (thread, group), tree in zip(others, excerpts, strict=True):
+        first = programs[0]
+        lacking = not reader.is_major(first.loops)
+        if not reader.is_whole(thread) and (lacking or (group is not groups[0] and not in_step(tree, first.loops))):
+            tree = reader.read([thread])[0]
+        home = next((program for program in programs if in_step(tree, program.loops)), None)
+        if lacking and _sure_time(tree) > 2 * _sure_time(first.loops) and reader.confirms(group, thread, tree):
+            home = programs[0] = replace(first, loops=tree, witnesses=[first.loops, *first.witnesses])
+        elif home or group is groups[0] or not (reader.is_major(tree) and reader.confirms(group, thread, tree)):
+            (home := home or first).witnesses.append(tree)
+        else:
+            programs.append(home := Program([loop for loop in tree if reader.is_major([loop], MINOR / MAJOR)], [], []))
+        if group is not groups[0]:
+            home.groups.append(group)
+    return programs
 
 
-def _representatives(activity: Activity) -> list[int]:
-    """The first thread that computes, the middle one, and the busiest."""
-    totals = activity.thread_totals
-    working = np.flatnonzero(totals["bursts"] + totals["calls"] >= 4)
-    if not len(working):
-        return []
-    busiest = working[totals["useful_ns"][working].argmax()]
-    return list(dict.fromkeys(map(int, (working[0], working[len(working) // 2], busiest))))
+def in_step(tree: list[Loop], other: list[Loop]) -> bool:
+    """Whether the longest loop of one tree, or a loop inside it, is a loop of the other."""
+    longest = max(tree, key=lambda loop: loop.time, default=None)
+    return longest is not None and any(same_loop(a, b) for a in longest.walk() for top in other for b in top.walk())
 
 
-def _read_threads(
-    store: Store, activity: Activity, threads: list[int], settings: StructureSettings, marked: Loop | None
-) -> list[list[Loop]]:
-    graph, totals, span = [], activity.thread_totals, store.span
-    for thread in threads:
-        by_calls = 4 * totals["calls"][thread] >= totals["bursts"][thread]
-        table = activity.calls if by_calls else activity.bursts
-        whole = Window(span.begin, span.end + 1, thread, thread + 1)
-        windows = _windows(table, whole, int(totals[table.layout.name][thread]))
-        constants = {"min_time": MIN_SHARE * (span.end - span.begin) / len(windows), "marked": marked}
-        constants |= {"run_end": span.end, "min_iterations": settings.min_iterations}
-        trees = [task(_window_loops, _thread_rows(table, window), window=window, **constants) for window in windows]
-        graph.append(reduce_tree(join_trees, trees, marked=marked))
-    return compute("loops", graph) if graph else []
+def same_loop(loop: Loop, other: Loop) -> bool:
+    """Whether two threads' loops have as many iterations where both run, and that is most of the shorter one."""
+    begin, end = max(loop.begin[0], other.begin[0]), min(loop.end[-1], other.end[-1])
+    if 2 * (end - begin) < min(loop.end[-1] - loop.begin[0], other.end[-1] - other.begin[0]):
+        return False
+    counts = [np.diff(one.middle.searchsorted([begin, end]))[0] for one in (loop, other)]
+    return bool(abs(counts[0] - counts[1]) <= max(1, 0.05 * max(counts)))
+
+
+def _sure_time(tree: list[Loop]) -> int:
+    return sum(loop.time if loop.confidence >= SURE else _sure_time(list(loop.children)) for loop in tree)
+
+
+def _worth_showing(loops: list[Loop], span: Window) -> list[Loop]:
+    longest = max((loop.time for loop in loops), default=0)
+    major = MAJOR * (span.end - span.begin)
+    return [loop for loop in loops if loop.time >= MINOR * longest and (_sure_time([loop]) or loop.time >= major)]
+
+
+@dataclass(frozen=True)
+class _Reader:
+    activity: Activity
+    span: Window
+    search: Search
+
+    def read(self, threads: list[int], around: Loop | None = None) -> list[list[Loop]]:
+        """Each thread's loops. Given a loop, a long thread is read only in the middle of that."""
+        return compute("loops", [self._graph(int(thread), around) for thread in threads]) if threads else []
+
+    def is_whole(self, thread: int) -> bool:
+        """Whether its excerpt is all of it."""
+        return bool(token_counts(self.activity)[thread] <= EXCERPT_TOKENS)
+
+    def is_major(self, tree: list[Loop], part: float = 1) -> bool:
+        return _sure_time(tree) >= part * MAJOR * (self.span.end - self.span.begin)
+
+    def confirms(self, group: Group, thread: int, tree: list[Loop]) -> bool:
+        """Whether another of the group's ranks keeps step with the thread. Workers that serve a master do not."""
+        if len(group.threads) == 1 or group.threads[0] != thread:
+            return True
+        longest = max(tree, key=lambda loop: loop.time)
+        (other,) = self.read([group.threads[-1]], around=longest)
+        return any(same_loop(longest, loop) and _keeps_phase(longest, loop) for top in other for loop in top.walk())
+
+    def _graph(self, thread: int, around: Loop | None) -> Delayed:
+        totals, search = self.activity.thread_totals, self.search
+        table = self.activity.calls if reads_calls(self.activity, thread) else self.activity.bursts
+        whole, tokens = (
+            Window(self.span.begin, self.span.end + 1, thread, thread + 1),
+            totals[table.layout.name][thread],
+        )
+        if around and not self.is_whole(thread):
+            middle, reach = around.middle[len(around) // 2], around.time * EXCERPT_TOKENS // int(tokens) // 2
+            windows = [replace(whole, begin=max(int(middle - reach), 0), end=int(middle + reach + 1))]
+        else:
+            windows = _windows(table, whole, int(tokens))
+        search = replace(search, min_time=search.min_time / len(windows))
+        trees = [task(window_loops, _thread_rows(table, window), window=window, search=search) for window in windows]
+        return reduce_tree(join_trees, trees, marked=search.marked)
+
+
+def _keeps_phase(loop: Loop, other: Loop) -> bool:
+    """Whether nearly every iteration of one loop holds one of the other, at one of two phases."""
+    counts = (np.diff(other.begin.searchsorted(edges)) for edges in (loop.begin, loop.middle))
+    inside = (loop.begin[:-1] >= other.begin[0]) & (loop.end[1:] <= other.end[-1])
+    return bool(inside.any()) and any(np.mean(count[inside] == 1) >= 0.8 for count in counts)
 
 
 def _thread_rows(table: Table, window: Window) -> Delayed:
     """Read in parallel: one thread's rows are few, but in a wide run they lie in every file."""
-    names = ["begin_ns", "end_ns", *["site", "kind"] * ("site" in table.layout.columns)]
+    names = ["begin_ns", "end_ns", *["site"] * ("site" in table.layout.columns)]
     blocks = table.within(window).split(max(1 << 22, table.rows // MAX_TASKS))
     return reduce_tree(concat, map_tasks(Table.read, blocks, names=names, window=window), fan_in=32)
 
@@ -109,50 +185,34 @@ def _count_tokens(table: Table, *, window: Window, edges: np.ndarray) -> np.ndar
     return counts
 
 
-def _window_loops(
-    rows: Columns, *, window: Window, run_end: int, min_time: float, min_iterations: int, marked: Loop | None
-) -> list[Loop]:
-    by_calls = "site" in rows
-    order = np.argsort(rows["begin_ns"], kind="stable")
-    if (np.diff(rows["begin_ns"][order]) == 0).any():  # calls entered together: outermost first, however stored
-        order = np.lexsort((rows["site"], -rows["end_ns"], rows["begin_ns"]))
-    rows = take(rows, order[window.holds(rows["begin_ns"][order])])
-    rows["end_ns"] = np.maximum(rows["end_ns"].clip(max=run_end), rows["begin_ns"])
-
-    # Flushes and output fall in some iterations only. They are left out, unless they are all that the thread calls.
-    paused = np.array(kind_mask(PERTURBING_KINDS))[rows.pop("kind")] if by_calls else np.zeros(length(rows), bool)
-    paused &= 2 * np.count_nonzero(paused) < len(paused)
-    clock, rows = ProgramClock.without(rows["begin_ns"][paused], rows["end_ns"][paused]), take(rows, ~paused)
-    if length(rows) < min_iterations:
-        return []
-    begin, end = clock.from_trace(rows["begin_ns"]), clock.from_trace(rows["end_ns"])
-    sequence = Sequence.of_calls(rows["site"], begin, end, window.begin) if by_calls else Sequence.of_bursts(begin, end)
-    loops = loops_of(sequence, min_time, min_iterations, marked and marked.retimed(clock.from_trace))
-    loops = [loop.retimed(clock.to_trace) for loop in loops]
-    return [replace(marked, children=loops[0].children)] if marked else loops
-
-
 def _signal_loops(store: Store, activity: Activity, found: list[Loop], settings: StructureSettings) -> list[Loop]:
     """Search the long stretches between the loops already found, each at a resolution that suits its bursts."""
-    span = store.span
+    span, runtime = store.span, store.span.end - store.span.begin
     edges = [span.begin, *(int(edge) for loop in found for edge in (loop.begin[0], loop.end[-1])), span.end]
-    min_time = MIN_SHARE * (span.end - span.begin)
-    free = [(begin, end) for begin, end in zip(edges[::2], edges[1::2], strict=True) if end - begin > 5 * min_time]
-    bursts_per_ns = activity.thread_totals["bursts"].max() / (span.end - span.begin)
+    free = [
+        (begin, end)
+        for begin, end in zip(edges[::2], edges[1::2], strict=True)
+        if end - begin > _SIGNAL_SHARE * runtime
+    ]
+    bursts_per_ns = activity.thread_totals["bursts"].max() / max(runtime, 1)
     grids = [
         Grid.over(begin, end, int(np.clip(16 * bursts_per_ns * (end - begin), 1 << 12, 1 << 19)))
         for begin, end in sorted(free, key=lambda stretch: stretch[0] - stretch[1])[:4]
     ]
     if not grids:
         return []
-    constants = {"min_time": min_time, "min_iterations": max(settings.min_iterations, _MIN_SIGNAL_CYCLES)}
-    signals = signal_graph(store, activity, grids)
-    graph = [task(_search_signals, own, grid=grid, **constants) for own, grid in zip(signals, grids, strict=True)]
-    return [loop for loops in compute("spectral analysis", graph) for loop in loops]
+    cycles, signals = max(settings.min_iterations, _MIN_SIGNAL_CYCLES), signal_graph(store, activity, grids)
+    graph = [task(_search_signals, part, grid=grid, cycles=cycles) for part, grid in zip(signals, grids, strict=True)]
+    return [loop for loops in compute("spectral analysis", graph) for loop in loops if loop.time >= MINOR * runtime]
 
 
-def _search_signals(signals: dict[str, np.ndarray], *, grid: Grid, min_time: float, min_iterations: int) -> list[Loop]:
+def _search_signals(signals: dict[str, np.ndarray], *, grid: Grid, cycles: int) -> list[Loop]:
+    """Of the loops that the signals show in one stretch, those that explain most time and do not overlap."""
     perturbed = signals["perturbed"][0] > 0 if "perturbed" in signals else np.zeros(grid.shape[1], bool)
     searched = [signals[name][0] for name in _SEARCHED_SIGNALS if name in signals]
-    loops = [loop for signal in searched for loop in signal_loops(signal, perturbed, grid.edges, min_iterations)]
-    return build_tree(loops, loops, min_time, min_iterations)
+    loops = [loop for signal in searched for loop in signal_loops(signal, perturbed, grid.edges, cycles)]
+    kept: list[Loop] = []
+    for loop in sorted(loops, key=lambda loop: -loop.time * loop.confidence):
+        if all(loop.end[-1] <= other.begin[0] or other.end[-1] <= loop.begin[0] for other in kept):
+            kept.append(loop)
+    return kept

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from traceprism.model.window import EVERYTHING, Window
-from traceprism.structure.perturbation import CAUSES
+from traceprism.structure.slowness import CAUSES, PERTURBATIONS
 from traceprism.support.arrays import Columns, concat
 
 FILE = "iterations.parquet"
@@ -29,6 +29,12 @@ SCHEMA = pa.schema(
     [(name, pa.int64()) for name in _WHOLE + _CALL_TIMES]
     + [(name, pa.float64()) for name in _FRACTIONAL]
     + [("perturbed", pa.bool_()), ("perturbation", pa.string())]
+    + [
+        ("slow_because", pa.string()),
+        ("excess_ns", pa.int64()),
+        ("calls", pa.int64()),
+        ("inner_iterations", pa.int64()),
+    ]
 )
 
 
@@ -38,9 +44,11 @@ class IterationWriter(AbstractContextManager):
         self._has_mpi = has_mpi
 
     def write(self, rows: Columns) -> None:
-        """Rows of one region, with `cause` as `perturbations` gives it. No row group mixes regions."""
+        """Rows of one region, with `cause` as `slow_causes` gives it. No row group mixes regions."""
+        perturbed = (rows["cause"] > 0) & (rows["cause"] <= len(PERTURBATIONS))
         causes = pa.array([None, *CAUSES], pa.string())
-        rows = rows | {"perturbed": rows["cause"] > 0, "perturbation": causes.take(rows["cause"])}
+        rows = rows | {"perturbed": perturbed, "perturbation": causes.take(rows["cause"] * perturbed)}
+        rows["slow_because"] = causes.take(rows["cause"])
         rows |= {name: rows[name].astype(np.int64, copy=False) for name in _WHOLE + _CALL_TIMES}
         columns = {field.name: pa.array(rows[field.name], field.type, from_pandas=True) for field in SCHEMA}
         columns["mpi_ns"] = columns["mpi_ns"] if self._has_mpi else pa.nulls(len(rows["cause"]), pa.int64())

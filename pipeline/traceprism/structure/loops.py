@@ -1,20 +1,19 @@
 """A loop, as every detector reports it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from traceprism.structure.perturbation import running_median
-
-_ARRAYS = ("begin", "end", "support", "bits", "tokens")
+_NEIGHBOURS = 15  # iterations that set the pace around one
+_REPEATING = 0.6  # the share of iterations that repeat the one before, below which doubt grows
 
 
 class Evidence(StrEnum):
     MARKER = "marker event"
+    STEPS = "step marks"
     CALLS = "call sequence"
     BURSTS = "long bursts"
     TEMPLATE = "template alignment of burst lengths"
@@ -27,15 +26,10 @@ class Loop:
 
     begin: np.ndarray
     end: np.ndarray
-    support: np.ndarray  # 0..1: how well the iteration repeats a neighbour, in content and in length
-    bits: np.ndarray  # its part of the evidence against chance
-    tokens: np.ndarray  # its calls on the thread that was read; 0 if unknown
     evidence: Evidence
-    regular: bool = True  # most iterations take about as long as the one before
-    needs_child: bool = False  # its content varies too: it is a loop only if a regular one is nested in it
-    own_call: bool = False  # one call site marks it
+    confidence: float
+    calls: np.ndarray  # on the track that was read, with a run of polls as one; 0 if unknown
     children: tuple[Loop, ...] = ()
-    passed_over: tuple[Loop, ...] = ()  # cycles around it that add too little to be a level; the finest first
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -49,16 +43,6 @@ class Loop:
         return int(self.duration.sum())
 
     @cached_property
-    def score(self) -> float:
-        """The time that it explains. Of an overlong iteration it explains only a part."""
-        return float((np.minimum(self.duration, 3 * self.pace) * self.support).sum())
-
-    @cached_property
-    def pace(self) -> np.ndarray:
-        """The usual duration around each iteration."""
-        return running_median(self.duration).clip(min=1)
-
-    @cached_property
     def middle(self) -> np.ndarray:
         return self.begin + self.duration // 2
 
@@ -69,21 +53,38 @@ class Loop:
     @cached_property
     def size(self) -> int:
         """The usual number of calls in an iteration."""
-        return int(np.median(self.tokens))
+        return int(np.median(self.calls))
+
+    @classmethod
+    def timed(cls, begin: np.ndarray, end: np.ndarray, evidence: Evidence, confidence: float) -> Loop:
+        """A loop of which only the times are known."""
+        return cls(begin, end, evidence, confidence, np.zeros(len(begin), np.int32))
 
     def take(self, rows: np.ndarray | slice) -> Loop:
-        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
+        return replace(self, begin=self.begin[rows], end=self.end[rows], calls=self.calls[rows])
+
+    def holding(self, children: Iterable[Loop]) -> Loop:
+        """With these children, less their iterations outside its own, and kept from reaching over those."""
+        kept = []
+        for child in children:
+            holder = self.iteration_at(child.middle)
+            child, holder = child.take(holder >= 0), holder[holder >= 0]
+            begin, end = np.maximum(child.begin, self.begin[holder]), np.minimum(child.end, self.end[holder])
+            if len(child):
+                child = replace(child, begin=begin, end=end)
+                kept.append(child.holding(child.children))
+        return replace(self, children=tuple(kept))
+
+    def walk(self) -> Iterator[Loop]:
+        """It and all loops inside it, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
     def iteration_at(self, times: np.ndarray) -> np.ndarray:
         """The iteration that holds each time, or -1."""
         index = np.searchsorted(self.begin, times, side="right") - 1
         return np.where((index >= 0) & (times < self.end[index]), index, -1)
-
-    def inside(self, other: Loop) -> np.ndarray:
-        """Which iterations have their middle in one of `other`'s."""
-        if self.end[-1] <= other.begin[0] or other.end[-1] <= self.begin[0]:
-            return np.zeros(len(self), bool)
-        return other.iteration_at(self.middle) >= 0
 
     def retimed(self, clock: Callable[[np.ndarray], np.ndarray]) -> Loop:
         """On another clock. A pause at a boundary falls in the earlier iteration; one at the very end, outside."""
@@ -92,19 +93,22 @@ class Loop:
             begin=clock(self.begin),
             end=np.r_[clock(self.end[:-1]), clock(self.end[-1:] - 1) + 1],
             children=tuple(child.retimed(clock) for child in self.children),
-            passed_over=tuple(outer.retimed(clock) for outer in self.passed_over),
         )
 
-    def closed_up(self) -> Loop:
-        """With no time between iterations."""
-        return replace(self, end=np.r_[self.begin[1:], self.end[-1]])
 
-    def with_edges(self, begin: np.ndarray, end: np.ndarray) -> Loop:
-        """Other iterations, each described as the nearest present one is."""
-        nearest = np.searchsorted(self.begin, (begin + end) // 2).clip(1, len(self)) - 1
-        return replace(self.take(nearest), begin=begin, end=end)
+def confidence_of(surplus_bits: float, repeating: float) -> float:
+    """From the bits that a loop saves beyond chance, and the share of its iterations that repeat the one before: too
+    few may do so for it to be one loop, however much those few save.
+
+    A loop that only just beats chance is as likely as not. Links are not independent, so only half the bits count.
+    """
+    return float((1 - 2 ** (-1 - max(surplus_bits, 0) / 2)) * min(1, 1 - _REPEATING + repeating))
 
 
-def concat_loops(loops: list[Loop]) -> Loop:
-    arrays: dict[str, Any] = {name: np.concatenate([getattr(loop, name) for loop in loops]) for name in _ARRAYS}
-    return replace(loops[0], **arrays)
+def running_median(values: np.ndarray) -> np.ndarray:
+    """The median of each value's neighbours; interpolated in a long series."""
+    if len(values) <= _NEIGHBOURS:
+        return np.full(len(values), np.median(values))
+    centres = np.arange(_NEIGHBOURS // 2, len(values) - _NEIGHBOURS // 2, 1 + len(values) // 2000)
+    windows = np.lib.stride_tricks.sliding_window_view(values, _NEIGHBOURS)[centres - _NEIGHBOURS // 2]
+    return np.interp(np.arange(len(values)), centres, np.median(windows, axis=1))

@@ -1,13 +1,34 @@
-"""The loop that a program marks itself, with an event at the start of each iteration."""
+"""The loop that a program marks itself: with a range around each iteration, or an event at the start of each."""
 
 import numpy as np
 
+from traceprism.model.operations import Operation
 from traceprism.runtime.graph import compute, map_tasks, reduce_tree
+from traceprism.spans.activity import Activity
 from traceprism.store.store import EVENTS, Store, scan_events
 from traceprism.store.tables import Table
 from traceprism.structure.loops import Evidence, Loop
 from traceprism.support.arrays import Columns, concat, take
 from traceprism.support.errors import InputError
+
+
+def step_loop(store: Store, activity: Activity) -> Loop | None:
+    """The outermost steps of the first track that has any, however few."""
+    sites = [site.site for site in activity.index.sites if site.operation == Operation.STEP]
+    if not sites:
+        return None
+    steps = compute("step marks", reduce_tree(_first_thread, map_tasks(_steps, activity.calls.split(), sites=sites)))
+    steps = take(steps, np.lexsort((-steps["end_ns"], steps["begin_ns"])))
+    begin, end = steps["begin_ns"], steps["end_ns"].clip(max=store.span.end)
+    kept = (begin >= np.r_[0, np.maximum.accumulate(end)[:-1]]) & (begin < end)
+    return Loop.timed(begin[kept], end[kept], Evidence.STEPS, 1.0) if kept.any() else None
+
+
+def _steps(calls: Table, *, sites: list[int]) -> Columns:
+    found = calls.layout.empty(names := ["thread", "begin_ns", "end_ns", "site"])
+    for rows in calls.scan(names):
+        found = _first_thread([found, take(rows, np.isin(rows["site"], sites))])
+    return found
 
 
 def marked_loop(store: Store, event_type: int) -> Loop:
@@ -24,8 +45,7 @@ def marked_loop(store: Store, event_type: int) -> Loop:
     stops = marks["time"][marks["time"] > begin[-1]]
     last_end = stops.min() if len(stops) else begin[-1] + int(np.median(np.diff(begin)))
     end = np.r_[begin[1:], min(last_end, store.span.end)]
-    sure = np.ones(len(begin))
-    return Loop(begin, end, sure, 64 * sure, 0 * begin, Evidence.MARKER)
+    return Loop.timed(begin, end, Evidence.MARKER, 1.0)
 
 
 def _marks(events: Table, *, event_type: int) -> Columns:

@@ -1,100 +1,146 @@
-"""Proposing markers: sets of positions that may each start one iteration."""
+"""Proposing markers: sets of positions that may each start one iteration. Nothing here decides what is a loop."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from traceprism.structure import kernels
 from traceprism.structure.loops import Evidence
-from traceprism.structure.sequence import Sequence
-from traceprism.support.arrays import factorize
+from traceprism.structure.sequence import Sequence, doubled
+from traceprism.support.jit import kernel
 
-_CONTEXTS = (2, 4, 8, 16, 64)
-_SEARCH_BITS = 5
-_PER_FAMILY, _PLAIN_MARKERS = 8, 64
-_COSTLY = 4096  # occurrences: such a marker is tested only if no earlier one outdoes it
+_HALF_PHRASES = (1, 2, 4, 8, 16)  # phrases of twice so many calls are tried
+_SITES, _PER_FAMILY = 64, 6  # markers tried: of single sites, and of each other family
+_SURVEYED = 2048  # labels of a family, the most evenly spaced first
+_EVEN = 2.0  # spacings within this ratio are even
+_MENDED = 3  # iterations, over which the rhythm of long bursts is carried
+_RUNG = 1.6  # between the lengths above which a burst is tried as a marker
+_NEGLIGIBLE = 0.002  # of the computation: bursts that together hold less are too short to mark anything
 
 
 @dataclass(frozen=True)
 class Marker:
     positions: np.ndarray
     evidence: Evidence
-    given: tuple[int, int]  # tokens before and after each position that the marker is defined by
-    search_bits: int  # extra evidence due because it was picked from so many
+    edges: np.ndarray  # per position, the code by which segments' control flow is compared
+    overlap: int = 1  # how many of those codes share each step from one token to the next
+    shape_bits: float = 0.0  # per iteration, what a template of burst lengths has saved
+    site: bool = False  # it is every call from one site
+    turns: np.ndarray | None = None  # per position: the calls from its site before it
+    mended: np.ndarray | None = None  # per position: whether it was put there, or kept, only to keep the rhythm
 
 
-def propose_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]:
-    """The most evenly spaced markers of each family. Of markers that cut a loop equally often, only the first."""
-    known: dict[int, list[tuple[int, int]]] = {}
-    tried: list[tuple[Evidence, int, int, int, int]] = []  # evidence, count, first, last and score
-    for family, (positions, labels, evidence, given) in enumerate(_families(sequence)):
-        if len(positions) < min_iterations:
+def flow_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]:
+    """Call sites, and then phrases of calls in a row: where callers are unknown, a phrase still tells the place."""
+    everywhere, known = np.arange(len(sequence), dtype=np.int32), _Known()
+    halves, survey = sequence.token, _survey(everywhere, sequence.token, sequence.entry)
+    for site in known.best_new(survey, min_iterations, _SITES):
+        yield Marker(sequence.calls_of(site), Evidence.CALLS, sequence.edges, site=True)
+    for half in _HALF_PHRASES:
+        phrases, half_counts = doubled(halves, half) if half > 1 else sequence.edges, survey[:, 0].copy()
+        if not len(half_counts) + half < phrases.max() < len(sequence) // 2:
+            return  # longer phrases tell no more places apart, or hardly recur
+        survey = _survey(everywhere, phrases, sequence.entry)
+        count, first, last, _ = survey.T
+        rarer_half = np.minimum(half_counts[halves[first]], half_counts[halves[(first + half) % len(sequence)]])
+        # A phrase is new if it is rarer than either half, and marks a body that is longer than a half.
+        new = (count < rarer_half - 1) & (last - first > half * (count - 1))
+        for phrase in known.best_new(survey * new[:, None], min_iterations, _PER_FAMILY):
+            yield Marker(np.flatnonzero(phrases == phrase).astype(np.int32), Evidence.CALLS, phrases, 2 * half - 1)
+        halves = phrases
+
+
+def burst_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]:
+    """A site after a long burst, for rising meanings of long. This tells apart calls that are all alike."""
+    typical = np.sort(sequence.lead[:: max(1, len(sequence) // 4096) | 1])
+    threshold = max(typical[np.searchsorted(typical.cumsum(), _NEGLIGIBLE * typical.sum())] / 2, 1)
+    positions, known, calls = np.arange(len(sequence), dtype=np.int32), _Known(), np.bincount(sequence.token)
+    while len(positions) >= min_iterations:
+        long = sequence.lead[positions] > threshold
+        threshold *= _RUNG
+        if long.all() or len(positions := positions[long]) < min_iterations:
             continue
-        count, first, last, score = kernels.survey(positions, labels, sequence.entry, int(labels.max()) + 1).T
-        shorter = max((size for size in _CONTEXTS if size <= given[1]), default=0)
-        # A body that a shorter context spans has been cut by that one already.
-        usable = np.flatnonzero((count >= min_iterations) & (score > 0) & (last - first > shorter * (count - 1)))
-        kept = []
-        for label in usable[np.lexsort((first[usable], -count[usable]))][:4096].tolist():
-            span, spacing = (first[label], last[label]), (last[label] - first[label]) / (count[label] - 1)
-            rivals = known.setdefault(int(count[label]), [])
-            if not any(abs(span[0] - a) < spacing and abs(span[1] - b) < spacing for a, b in rivals[:64]):
-                rivals.append(span)
-                kept.append(label)
-        kept.sort(key=lambda label: -score[label])
-        for label in kept[: _PER_FAMILY if family else _PLAIN_MARKERS]:
-            own = evidence, count[label], first[label], last[label], score[label]
-            if not (family and count[label] >= _COSTLY and any(_outdoes(other, own) for other in tried)):
-                tried.append(own)
-                yield Marker(positions[labels == label], evidence, given, _SEARCH_BITS * (family > 0))
-        for label in kept[_PER_FAMILY if family else _PLAIN_MARKERS :]:
-            known[int(count[label])].remove((first[label], last[label]))
+        sites = sequence.token[positions]
+        survey = _survey(positions, sites, sequence.entry)
+        survey[3 * survey[:, 0] > 2 * calls[: len(survey)]] = 0  # most of its calls: the site alone marks those
+        for site in known.best_new(survey, min_iterations, _PER_FAMILY // 2):
+            turns, mended = in_rhythm(sequence.calls_of(site).searchsorted(positions[sites == site]).astype(np.int32))
+            yield Marker(sequence.calls_of(site)[turns], Evidence.BURSTS, sequence.edges, turns=turns, mended=mended)
 
 
-def _outdoes(one: tuple, other: tuple) -> bool:
-    """Whether a marker cuts the same stretch about as often as the other, and at least as evenly."""
-    (evidence, count, first, last, score), (other_evidence, other_count, begin, end, other_score) = one, other
-    alike = evidence == other_evidence and count < 1.3 * other_count and other_count < 1.3 * count
-    return bool(alike and abs(first - begin) + abs(last - end) < 0.1 * (end - begin) and score >= other_score)
+def commonest(values: np.ndarray) -> int:
+    kinds, counts = np.unique(values, return_counts=True)
+    return int(kinds[counts.argmax()])
 
 
-def _families(sequence: Sequence) -> Iterator[tuple[np.ndarray, np.ndarray, Evidence, tuple[int, int]]]:
-    """Positions, and a label for each: the positions with one label are one marker."""
-    token, everywhere = sequence.token, np.arange(len(sequence))
-    yield everywhere, token, Evidence.CALLS, (0, 0)
-
-    # A call after a long absence enters an inner loop.
-    for positions in _ladder(sequence.gap, 1, 2):
-        yield positions, token[positions], Evidence.CALLS, (int(sequence.gap[positions].min(initial=32)), 0)
-
-    # Where calls are made from many places and callers are unknown, a few in a row still tell the place.
-    kinds = int(token.max()) + 1
-    for size in _CONTEXTS[: np.searchsorted(_CONTEXTS, len(token))]:
-        hashes = sequence.prefix_hash[size:] - sequence.prefix_hash[:-size] * np.uint64(kernels.power_of_base(size))
-        labels, first = factorize(hashes.view(np.int64))
-        if len(first) > len(token) // 2 or len(first) == kinds:
-            break
-        yield everywhere[: len(labels)], labels, Evidence.CALLS, (0, size - 1)
-        kinds = len(first)
-
-    # Where the calls are all alike, a long burst can tell. Such bursts must hold some of the time to mean anything.
-    lead = sequence.lead
-    typical = np.sort(lead[:: max(1, len(lead) // 4096)])
-    shortest = max(
-        typical[np.searchsorted(np.cumsum(typical), 0.002 * typical.sum())] / 2, typical[len(typical) // 8], 1
-    )
-    for positions in _ladder(lead, shortest, 1.6):
-        yield positions, token[positions], Evidence.BURSTS, (0, 0)
-        yield positions, np.zeros(len(positions), np.int32), Evidence.BURSTS, (0, 0)
+def in_rhythm(marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Marks that are mostly equally many calls apart, without those that a stall has put in between, and with those
+    that a burst just too short has left out. Also returns which of them are such repairs."""
+    size = commonest(sizes := np.diff(marks))
+    return _mended(marks, size) if np.mean(sizes == size) >= 1 / 3 else (marks, np.zeros(len(marks), bool))
 
 
-def _ladder(values: np.ndarray, threshold: float, step: float) -> Iterator[np.ndarray]:
-    """The positions above each of some rising thresholds, wherever a step changes them."""
-    positions = np.arange(len(values))
-    while len(positions) > 2:
-        above = values > threshold
-        if not above.all():
-            positions, values = positions[above], values[above]
-            yield positions
-        threshold *= step
+@kernel
+def _mended(marks: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    kept, mended = np.empty(_MENDED * len(marks), np.int32), np.zeros(_MENDED * len(marks), np.bool_)
+    kept[0], count, at = marks[0], 1, 1
+    while at < len(marks):
+        last, ahead = kept[count - 1], at
+        while ahead < len(marks) and marks[ahead] - last <= _MENDED * size and (marks[ahead] - last) % size:
+            ahead += 1
+        if ahead == len(marks) or marks[ahead] - last > _MENDED * size or ahead - at > _MENDED:
+            kept[count], count, at = marks[at], count + 1, at + 1
+            continue
+        for position in range(last + size, marks[ahead] + 1, size):
+            kept[count], mended[count], count = position, position < marks[ahead], count + 1
+        mended[count - 1] = ahead > at
+        at = ahead + 1
+    return kept[:count].copy(), mended[:count].copy()
+
+
+class _Known:
+    """The markers proposed so far. One that cuts the same stretch equally often is the same loop at another phase."""
+
+    def __init__(self) -> None:
+        self._spans: dict[int, list[tuple[int, int]]] = {}
+
+    def best_new(self, survey: np.ndarray, min_count: int, most: int) -> list[int]:
+        """The labels that cut most time evenly. Of those that are one loop, the first: the head of its body."""
+        usable = np.flatnonzero(survey[:, 0] >= min_count)
+        usable = usable[np.argsort(-survey[usable, 3], kind="stable")[:_SURVEYED]]
+        heads, fresh = [], _Known()
+        for label in usable[np.argsort(survey[usable, 1])].tolist():
+            row = survey[label, :3].tolist()
+            if not self._has(*row) and not fresh._has(*row):
+                fresh._add(*row)
+                heads.append(label)
+        best = sorted(heads, key=lambda label: -survey[label, 3])[:most]
+        for label in best:
+            self._add(*survey[label, :3].tolist())
+        return best
+
+    def _add(self, count: int, first: int, last: int) -> None:
+        self._spans.setdefault(count, []).append((first, last))
+
+    def _has(self, count: int, first: int, last: int) -> bool:
+        spacing = (last - first) / (count - 1)
+        spans = self._spans.get(count, [])[-_SITES:]
+        return any(abs(first - begin) < spacing and abs(last - end) < spacing for begin, end in spans)
+
+
+@kernel
+def _survey(positions: np.ndarray, labels: np.ndarray, entry: np.ndarray) -> np.ndarray:
+    """Per label: its occurrences, first and last position, and the time between evenly spaced occurrences."""
+    table = np.zeros((labels.max() + 1, 6), np.int64)
+    for row in range(len(positions)):
+        label, at = np.uint64(labels[row]), positions[row]
+        if table[label, 0]:
+            calls, time = at - table[label, 2], entry[at] - entry[table[label, 2]]
+            if calls < _EVEN * table[label, 4] and table[label, 4] < _EVEN * calls:
+                table[label, 3] += min(time, table[label, 5])
+            table[label, 4], table[label, 5] = calls, time
+        else:
+            table[label, 1] = at
+        table[label, 0] += 1
+        table[label, 2] = at
+    return table[:, :4]

@@ -1,12 +1,11 @@
-"""One thread's run as a sequence of tokens: its calls, or its bursts where it has none."""
+"""One track's run as a sequence of tokens: its calls, or its bursts where it has none."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from traceprism.structure import kernels
-from traceprism.support.arrays import factorize
+from traceprism.support.arrays import factorize, offsets, thread_order
 
 
 @dataclass(frozen=True)
@@ -14,6 +13,7 @@ class Sequence:
     token: np.ndarray  # the call site, as a dense code
     entry: np.ndarray  # when the call is entered
     ready: np.ndarray  # when the computation that leads to it begins; one more item ends the last call
+    sites: np.ndarray  # the site of each code
 
     @classmethod
     def of_calls(cls, site: np.ndarray, begin: np.ndarray, end: np.ndarray, start_ns: int) -> Sequence:
@@ -21,20 +21,15 @@ class Sequence:
         previous_end = np.r_[min(start_ns, begin[0]), end]
         nested = np.flatnonzero(end[:-1] > begin[1:])
         previous_end[nested + 1] = begin[nested]
-        return cls(factorize(site)[0], begin, previous_end)
+        token, first = factorize(site)
+        return cls(token, begin, previous_end, site[first])
 
     @classmethod
     def of_bursts(cls, begin: np.ndarray, end: np.ndarray) -> Sequence:
-        return cls(np.zeros(len(begin), np.int32), end, np.r_[begin, end[-1]])
+        return cls(np.zeros(len(begin), np.int32), end, np.r_[begin, end[-1]], np.zeros(1, np.int64))
 
     def __len__(self) -> int:
         return len(self.token)
-
-    def loop_begin(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """When loops begin whose first two iterations start at these tokens. The first burst may be fused with
-        whatever came before the loop."""
-        usual = self.lead[second]
-        return np.where(self.lead[first] > 2 * usual, self.entry[first] - usual, self.ready[first])
 
     @cached_property
     def lead(self) -> np.ndarray:
@@ -42,25 +37,50 @@ class Sequence:
         return self.entry - self.ready[:-1]
 
     @cached_property
-    def gap(self) -> np.ndarray:
-        """Tokens since the previous occurrence of each; for a first occurrence, the length of the sequence."""
-        return kernels.gaps(self.token, int(self.token.max()) + 1)
+    def computed(self) -> np.ndarray:
+        """The computation up to each token."""
+        return np.r_[0, self.lead.cumsum()]
+
+    def fingerprints(self, marks: np.ndarray) -> np.ndarray:
+        """Per segment between marks, a number that is the same for segments that take the same edges as often."""
+        return np.diff(self._edge_sums[marks])
 
     @cached_property
-    def prefix_hash(self) -> np.ndarray:
-        return kernels.prefix_hashes(self.token)
+    def _edge_sums(self) -> np.ndarray:
+        weights = np.random.default_rng(0).integers(1 << 32, size=self.edges.max() + 1, dtype=np.uint32)
+        return np.append(np.uint32(0), weights[self.edges].cumsum(dtype=np.uint32))
+
+    def calls_of(self, code: int) -> np.ndarray:
+        """The positions of one site."""
+        order, starts = self._by_site
+        return order[starts[code] : starts[code + 1]]
 
     @cached_property
-    def surprise(self) -> np.ndarray:
-        """Bits that each token carries if tokens are drawn at random, at its frequency overall or nearby."""
-        overall = np.log2(len(self) / np.bincount(self.token), dtype=np.float32)[self.token]
-        return np.minimum(np.log2(self.gap, dtype=np.float32) + 1, overall)
+    def _by_site(self) -> tuple[np.ndarray, np.ndarray]:
+        return thread_order(self.token, np.zeros(len(self), np.int64)).astype(np.int32), offsets(
+            np.bincount(self.token)
+        )
+
+    def leads_one_way(self, position: int) -> bool:
+        """Whether the site at a position is always followed by the same other site."""
+        return bool(self._exits[self.token[position]] == 1 and self.token[position] != self.token[position + 1])
 
     @cached_property
-    def edges(self) -> tuple[np.ndarray, np.ndarray]:
-        """The flow graph's edge from each token to the next, in 0..255, and the set of them in each block of 64."""
-        edge = factorize(self.token.astype(np.int64) << 32 | np.roll(self.token, -1))[0].astype(np.uint8)
-        return edge, kernels.block_sets(edge)
+    def _exits(self) -> np.ndarray:
+        source = np.zeros(self.edges.max() + 1, np.int32)
+        source[self.edges[:-1]] = self.token[:-1] + 1
+        return np.bincount(source, minlength=len(self.sites) + 1)[1:]
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """The flow graph's edge from each token to the next, as a dense code."""
+        return doubled(self.token, 1)
+
+
+def doubled(phrases: np.ndarray, size: int) -> np.ndarray:
+    """From the code of the `size` tokens at each position, that of twice as many."""
+    following = np.r_[phrases[size:], np.full(min(size, len(phrases)), -1, np.int32)]
+    return factorize((phrases.astype(np.int64) << 32) + following)[0]
 
 
 @dataclass(frozen=True)
@@ -78,6 +98,8 @@ class ProgramClock:
         return cls(begin, end, (end - begin).cumsum())
 
     def from_trace(self, time: np.ndarray) -> np.ndarray:
+        if len(self.begin) == 1:
+            return time
         pause = np.searchsorted(self.begin, time, side="right") - 1
         return np.maximum(time, self.end[pause]) - self.lost[pause]
 

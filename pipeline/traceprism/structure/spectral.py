@@ -10,7 +10,8 @@ import pywt
 
 from traceprism.signals.spectra import autocorrelation
 from traceprism.structure.alignment import find_cycles, moving_mean
-from traceprism.structure.loops import Evidence, Loop
+from traceprism.structure.criterion import SEARCH_BITS
+from traceprism.structure.loops import Evidence, Loop, confidence_of
 
 LAMBDA = 0.3  # a wavelet coefficient counts from this share of the large ones
 MIN_CORRELATION = 0.3
@@ -81,18 +82,10 @@ def signal_loops(signal: np.ndarray, perturbed: np.ndarray, edges: np.ndarray, m
             swings = np.abs(np.diff(cycling)).sum() / (2 * np.subtract(*np.quantile(cycling, [0.99, 0.01])) + 1e-12)
             steady = np.abs(np.diff(np.log(lengths))).mean() <= 0.25
             if steady and cycles.explained + height >= 1 and swings >= 0.5 * len(lengths):
-                each = np.ones(len(lengths))
-                bits = each * z * z / 2 / len(lengths)
-                loops.append(
-                    Loop(
-                        times[:-1],
-                        times[1:],
-                        each * (cycles.explained + height) / 2,
-                        bits,
-                        0 * lengths,
-                        Evidence.SIGNAL,
-                    )
+                confidence = confidence_of(
+                    z * z / 2 - SEARCH_BITS, (cycles.explained + height) / 2 - MIN_CORRELATION / 2
                 )
+                loops.append(Loop.timed(times[:-1], times[1:], Evidence.SIGNAL, confidence))
     return loops
 
 

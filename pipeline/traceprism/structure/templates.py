@@ -7,7 +7,9 @@ import numpy as np
 
 from traceprism.signals.spectra import autocorrelation
 from traceprism.structure.alignment import find_cycles
-from traceprism.structure.loops import Evidence, Loop
+from traceprism.structure.criterion import TELLING_BITS
+from traceprism.structure.loops import Evidence
+from traceprism.structure.markers import Marker
 from traceprism.structure.sequence import Sequence
 
 MAX_PERIOD = 1024  # bursts
@@ -18,10 +20,10 @@ _SEED = 1 << 12  # bursts that a template is learnt from
 _ALIGNED_CELLS = 1 << 27
 
 
-def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> list[Loop]:
+def template_markers(sequence: Sequence, stretch: slice, min_iterations: int) -> list[Marker]:
     lead = sequence.lead[stretch]
     series = np.log(lead + 0.02 * lead.mean() + 1)  # the shortest bursts are mostly measurement noise
-    free, loops = np.ones(len(series), bool), []
+    free, markers = np.ones(len(series), bool), []
     seeds = _seeds(len(series))[::-1]
     attempts = 0
     while seeds and attempts < _MAX_ATTEMPTS:
@@ -42,8 +44,10 @@ def template_loops(sequence: Sequence, stretch: slice, min_iterations: int) -> l
             # The shorter the stretch, the more places it had to turn up in by chance.
             elif z >= MIN_Z + 0.6 * np.log2(len(series) / (starts[-1] - starts[0])):
                 free[starts[0] : starts[-1]] = False
-                loops.append(_loop(sequence, starts + stretch.start, period, z))
-    return [loop for loop in loops if len(loop) >= min_iterations and loop.support.mean() >= 0.75]
+                marks = (starts + stretch.start).clip(max=len(sequence)).astype(np.int32)[:-1]
+                shape_bits = min(z * z / 2 / len(marks), TELLING_BITS)  # timing tells no more than calls do
+                markers.append(Marker(marks, Evidence.TEMPLATE, sequence.edges, shape_bits=shape_bits))
+    return [marker for marker in markers if len(marker.positions) >= min_iterations]
 
 
 def _seeds(size: int) -> list[slice]:
@@ -79,12 +83,3 @@ def _period(series: np.ndarray, min_cycles: int) -> tuple[int, float] | None:
     sure = np.where(z >= MIN_Z, height - 3 * error * (1.1 - height), -1)  # a long period has few repeats to show
     best = (sure >= sure.max() - 0.02 - 2 * error * (1 - height)).argmax()
     return int(periods[best]), float(z[best])
-
-
-def _loop(sequence: Sequence, starts: np.ndarray, period: int, z: float) -> Loop:
-    tokens, edges = np.diff(starts), sequence.ready[starts]
-    support = np.where(tokens == period, 0.95, 0.4)
-    loop = Loop(
-        edges[:-1], edges[1:], support, np.full(len(tokens), z * z / 2 / len(tokens)), tokens, Evidence.TEMPLATE
-    )
-    return loop.take(loop.duration > 0)

@@ -1,106 +1,110 @@
-"""Building the tree of loops from the candidates."""
+"""Nesting the levels into a tree of loops."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from traceprism.structure.fitting import clipped, filling, snapped, stretched
-from traceprism.structure.levels import LEVEL_RATIO, is_thin, outermost
-from traceprism.structure.loops import Evidence, Loop
+from traceprism.structure.candidates import LEVEL_RATIO, LONG, Candidate
+from traceprism.structure.loops import Loop, confidence_of
 
-_REMNANT_BITS = 30  # what is left of a loop beside a better one must be a clear loop itself
+MAX_LOOPS, MAX_CHILDREN, MAX_DEPTH = 64, 4, 4
 MIN_NESTED_SHARE = 0.2  # of its parent's time
-MAX_LOOPS, MAX_CHILDREN, MAX_DEPTH = 32, 4, 4
+_TIMED_TRIPS = 2.5  # without calls to show it, two long bursts in a body are not an inner loop
+_CHECK_CONFIDENCE = 0.6  # of a cycle that may be a mere check every so many steps
 
 
-def build_tree(runs: list[Loop], repeats: list[Loop], min_time: float, min_iterations: int) -> list[Loop]:
-    """Disjoint top-level loops in time order, with their children.
+@dataclass(frozen=True)
+class _Node:
+    loop: Candidate
+    children: tuple[_Node, ...]
 
-    `runs` are unbroken loops that could stand at the top; `repeats` are regular, but may break off and resume, as
-    nested loops do.
-    """
-    tops: list[Loop] = []
-    while len(tops) < MAX_LOOPS and (runs := [r for r in runs if len(r) >= min_iterations and r.time >= min_time]):
-        chosen = outermost(runs)
-        top = nest(chosen.closed_up(), repeats, room_around(chosen, tops))
-        slight = not chosen.regular and len(chosen) < 2 * min_iterations and chosen.time < 20 * min_time
-        if slight or (chosen.needs_child and not top.children):
-            runs.remove(chosen)
+
+def build_tree(levels: list[Candidate], min_time: float, min_iterations: int) -> list[Loop]:
+    """Disjoint top-level loops of at least `min_time`, in order, with children. `levels` are coarsest first."""
+    tops: list[_Node] = []
+    runs = [(run, level) for level in levels for run in _able_runs(level, min_time, min_iterations)]
+    for run, level in sorted(runs, key=lambda pair: -pair[0].sizes[1]):
+        for piece in _able_runs(_outside(run, tops), min_time, min_iterations):
+            tops.append(_Node(piece, _children(piece, [other for other in levels if other is not level], 1)))
+    longest = sorted(tops, key=lambda top: -top.loop.time)[:MAX_LOOPS]
+    return sorted(map(_on_the_clock, longest), key=lambda loop: loop.begin[0])
+
+
+def loops_inside(parent: Candidate, levels: list[Candidate]) -> tuple[Loop, ...]:
+    """The children of a loop that the program marks itself."""
+    return tuple(map(_on_the_clock, _children(parent, levels, 1)))
+
+
+def _able_runs(level: Candidate | None, min_time: float, min_iterations: int) -> Iterator[Candidate]:
+    """The longest runs that could be loops by themselves: they beat chance, and half their links are repeats."""
+    if level is None:
+        return
+    time, count = np.add.reduceat(level.duration, level.run_starts), level.run_ends - level.run_starts
+    repeats = np.add.reduceat(level.bits > 0, level.run_starts, dtype=int)
+    able = np.flatnonzero(
+        (time >= min_time) & (level.surplus > 0) & (count >= min_iterations) & (2 * repeats + 2 >= count)
+    )
+    yield from map(level.one_run, able[np.argsort(-time[able], kind="stable")][:MAX_LOOPS])
+
+
+def _outside(level: Candidate | None, taken: list[_Node]) -> Candidate | None:
+    """The iterations that overlap none of those `taken`."""
+    for other in (node.loop for node in taken):
+        if level is not None and other.first[0] < level.after[-1] and level.first[0] < other.after[-1]:
+            following = other.after.searchsorted(level.first, side="right")
+            level = level.only(np.append(other.first, len(level.sequence))[following] >= level.after)
+    return level
+
+
+def _children(parent: Candidate, levels: list[Candidate], depth: int) -> tuple[_Node, ...]:
+    """The outermost loops that run in most of the parent's iterations and hold a fair share of its time, in order."""
+    children: list[_Node] = []
+    for at, level in enumerate(levels if depth < MAX_DEPTH else []):
+        rows = level.rows_in(parent)
+        if len(children) == MAX_CHILDREN or level.duration[rows].sum() <= MIN_NESTED_SHARE * parent.time:
             continue
-        tops.append(top := _without_thin_level(top))
-        runs = [piece for run in runs if run is not chosen for piece in _outside(run, top)]
-    return sorted(tops, key=lambda loop: loop.begin[0])
+        if (child := _outside(_within(level.take(rows), parent), children)) and _nests(child, parent):
+            children.append(_Node(child, _children(child, levels[at + 1 :], depth + 1)))
+    return tuple(sorted(children, key=lambda node: node.loop.first[0]))
 
 
-def _without_thin_level(top: Loop) -> Loop:
-    for child in top.children:
-        if is_thin(len(top), len(child)) and child.time >= 0.95 * top.time:
-            return child.closed_up()
-    return top
+def _within(level: Candidate, parent: Candidate) -> Candidate | None:
+    """The iterations that start in the parent's. Other work that follows a body is the parent's."""
+    holder = parent.holder(level.first)
+    if not level.by_flow:  # a lone long burst between runs of the loop is the parent's work
+        holder[2 * (level.after - level.first) < level.sizes[1]] = -1
+    if (holder < 0).all():
+        return None
+    level, limit = level.take(holder >= 0), parent.after[holder[holder >= 0]]
+    leaves = level.odd & ((level.after >= limit) | (level.duration > LONG * level.pace))
+    leaves &= LEVEL_RATIO * (level.stop - level.first) >= level.sizes[1]  # else the body was only interrupted
+    after = np.minimum(np.where(leaves, level.stop, level.after), limit)
+    return replace(level, after=after, stop=np.minimum(level.stop, after))
 
 
-def nest(parent: Loop, repeats: list[Loop], room: tuple[int, int] | None = None, depth: int = 1) -> Loop:
-    """`parent` with its nested loops. Given `room`, its edges may move within it to agree with its main child's."""
-    whole_of = {loop.take(inside): loop for loop in repeats if (inside := loop.inside(parent)).any()}
-    pool = list(whole_of)
-    children: list[Loop] = []
-    while depth < MAX_DEPTH and len(children) < MAX_CHILDREN and (pool := [p for p in pool if _nests_in(p, parent)]):
-        child = chosen = outermost(pool)
-        if room and not children:
-            parent = stretched(parent, whole := whole_of[chosen], room)
-            child = whole.take(whole.inside(parent))
-        # A loop that all but fills its parent is stretched to fill it, so that no iteration further in is lost.
-        filled = nest(
-            filling(clipped(child, parent), parent) if child.time >= 0.8 * parent.time else child,
-            repeats,
-            depth=depth + 1,
-        )
-        children.append(filled if filled.children else child)
-        pool = [rest for loop in pool if loop is not chosen and len(rest := loop.take(~loop.inside(child)))]
-        pool = [loop for loop in pool if not child.inside(loop).any()]
-    if children and parent.evidence != Evidence.MARKER:
-        within = clipped(children[0], parent.with_edges(parent.begin[:1], parent.end[-1:]))
-        parent = snapped(parent, within)
-    return with_children(parent, children)
+def _nests(level: Candidate, parent: Candidate) -> bool:
+    holders = np.count_nonzero(np.diff(parent.holder(level.first), prepend=-1))
+    repeats = len(level) >= (LEVEL_RATIO if level.by_flow else _TIMED_TRIPS) * holders
+    time = np.minimum(level.duration, LONG**2 * level.pace).sum()  # a burst that only precedes it is not its work
+    return bool(2 * holders >= len(parent) and repeats and time >= MIN_NESTED_SHARE * parent.time)
 
 
-def with_children(parent: Loop, children: Iterable[Loop]) -> Loop:
-    inner = [with_children(own, own.children) for child in children if len(own := clipped(child, parent))]
-    return replace(parent, children=tuple(sorted(inner, key=lambda loop: loop.begin[0])))
-
-
-def noting_passed_over(loop: Loop, repeats: list[Loop], parent: Loop | None = None) -> Loop:
-    """Each loop of the tree with the cycles of calls between it and its parent, which another window may accept."""
-    by_size: dict[int, Loop] = {}
-    for outer in sorted(repeats, key=len):
-        between = outer.size >= LEVEL_RATIO * loop.size and (not parent or LEVEL_RATIO * outer.size <= parent.size)
-        if between and outer.evidence == Evidence.CALLS and abs(outer.time - loop.time) < 0.3 * loop.time:
-            by_size[outer.size] = outer
-    children = tuple(noting_passed_over(child, repeats, loop) for child in loop.children)
-    passed = [by_size[size] for size in sorted(by_size)]
-    if not parent:
-        passed = [stretched(outer.closed_up(), loop, (loop.begin[0], loop.end[-1])) for outer in passed]
-    return replace(loop, children=children, passed_over=tuple(passed))
-
-
-def _nests_in(loop: Loop, parent: Loop) -> bool:
-    holders = np.count_nonzero(np.diff(parent.iteration_at(loop.middle), prepend=-1))
-    everywhere = holders >= len(parent) / 2
-    # Without calls to show it, a short inner loop must be very even: a body's own bursts can look like one.
-    even = 1 if loop.evidence == Evidence.CALLS else loop.support.mean()
-    repeats = len(loop) >= (LEVEL_RATIO if even > 0.97 else 2.9 if even > 0.7 else 6) * holders
-    return bool(everywhere and repeats and loop.score >= MIN_NESTED_SHARE * parent.time and loop.support.mean() >= 0.45)
-
-
-def room_around(loop: Loop, taken: list[Loop]) -> tuple[int, int]:
-    before = max((int(other.end[-1]) for other in taken if other.end[-1] <= loop.begin[0]), default=0)
-    return before, min((int(other.begin[0]) for other in taken if other.begin[0] >= loop.end[-1]), default=2**62)
-
-
-def _outside(loop: Loop, top: Loop) -> Iterator[Loop]:
-    for side in (loop.end <= top.begin[0], loop.begin >= top.end[-1]):
-        if side.all():
-            yield loop
-        elif side.any() and loop.bits[side].sum() >= _REMNANT_BITS and loop.support[side].mean() >= 0.6:
-            yield loop.take(side)
+def _on_the_clock(node: _Node) -> Loop:
+    """The first burst may be fused with whatever came before the loop, and is cut to the usual length."""
+    found, sequence = node.loop, node.loop.sequence
+    begin, end = sequence.ready[found.first], sequence.ready[found.after]
+    again = sequence.calls_of(sequence.token[found.first[0]])  # where the call that begins the loop is made
+    second = again[min(again.searchsorted(found.after[0]), len(again) - 1)]
+    if sequence.lead[found.first[0]] > LONG * (usual := sequence.lead[second]):
+        begin[0] = sequence.entry[found.first[0]] - usual
+    # An inner loop's link is spoilt each time that its parent's calls come in between.
+    excused = np.count_nonzero((found.after[:-1] < found.first[1:]) & (found.run[:-1] == found.run[1:]))
+    surplus = max(found.surplus.max(), found.surplus.sum())
+    lost = (
+        np.count_nonzero(found.bits < 0) if found.by_flow else np.count_nonzero(found.bits <= 0) - len(found.run_starts)
+    )
+    confidence = confidence_of(surplus, 1 - max(int(lost - excused), 0) / len(found))
+    confidence = min(confidence, _CHECK_CONFIDENCE) if found.slight else confidence
+    loop = Loop(begin, end, found.evidence, confidence, found.after - found.first)
+    return loop.take(loop.duration > 0).holding(map(_on_the_clock, node.children))

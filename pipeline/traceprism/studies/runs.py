@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from traceprism.model.results.efficiency import Efficiency
-from traceprism.model.results.structure import Region, sure_main_loop
+from traceprism.model.results.structure import Region, main_loop
 from traceprism.model.results.studies import StudiedRun
 from traceprism.model.results.summary import Summary
 from traceprism.spans.activity import Activity
@@ -109,7 +109,7 @@ class Run:
 
     @property
     def main_loop(self) -> Region | None:
-        return self.shared.region if self.shared else sure_main_loop(self.summary["regions"])
+        return self.shared.region if self.shared else main_loop(self.summary["regions"])
 
     def describe(self) -> StudiedRun:
         loop = self.main_loop

@@ -44,7 +44,7 @@ class StageResults(ReplayResults, Causes):
 
     phases: Annotated[list[Phase], "In time order"]
     clustering: Clustering
-    trimmed: Annotated[list[LoopCut], "At most one per top-level loop"]
+    trimmed: Annotated[list[LoopCut], "At most one for each outermost loop that is not doubtful"]
     signals: Signals
     call_tree: Annotated[CallTree | None, "Null if no thread has a state"]
     traffic: Annotated[Traffic | None, "Null without messages, collectives and one-sided calls"]

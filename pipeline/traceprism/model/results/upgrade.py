@@ -7,8 +7,10 @@ derived from the old fields where they hold it, and is otherwise null. The file 
 from typing import Any, cast
 
 from traceprism.model.results.clustering import Clustering, growth
+from traceprism.model.results.cuts import is_within, worst_error
 from traceprism.model.results.efficiency import Efficiency
 from traceprism.model.results.sites import Caller
+from traceprism.model.results.structure import MeasuredRegion
 from traceprism.model.results.summary import Summary
 
 _RELEASED_FIELDS = {
@@ -37,7 +39,22 @@ def upgraded(summary: Summary) -> Summary:
     _add_diagnosis(cast(dict[str, Any], summary))
     summary.setdefault("devices", None)
     summary.setdefault("collectives", None)
+    for region in summary["regions"]:
+        upgraded_region(region)
+    for cut in summary.get("trimmed", []):
+        if "worst_error" not in cut:
+            matches = is_within(cut["error"], summary["settings"]["trim"]["tolerance"])
+            cut.update({"worst_error": worst_error(cut["error"]), "matches": matches, "kept_ranks": None, "kinds": []})
     return summary
+
+
+def upgraded_region[R: MeasuredRegion](region: R) -> R:
+    """The first release's confidence was on another scale, and it trusted every loop that it reported."""
+    if "doubtful" not in region:
+        cast(dict[str, Any], region).update(
+            {"doubtful": False, "slow_iterations": None, "ranks": None, "rank_count": None, "groups": []}
+        )
+    return region
 
 
 def _upgrade_clustering(clustering: Clustering) -> None:
@@ -85,5 +102,9 @@ def _add_diagnosis(summary: dict[str, Any]) -> None:
     summary["focus"] = span | {"regions": [], "chosen": "whole run", "efficiency": dict(run)}
     run["running_total_ns"] = run["useful_total_ns"]
     summary |= dict.fromkeys(("mpi_time", "root_causes", "critical_path", "idle_threads")) | {"violations": []}
+    for cut in summary.get("trimmed", []):
+        if "worst_error" not in cut:
+            matches = is_within(cut["error"], summary["settings"]["trim"]["tolerance"])
+            cut.update({"worst_error": worst_error(cut["error"]), "matches": matches, "kept_ranks": None, "kinds": []})
     for finding in summary["findings"]:
         finding |= {"ranks": None, "function": None}
