@@ -10,6 +10,7 @@ lazy from traceprism.api.result_records import Records
 lazy from traceprism.api.studies import compare, scaling
 lazy from traceprism.api.submission import schedule, submit
 lazy from traceprism.api.sweeping import sweep
+lazy from traceprism.api.whatif import whatif
 lazy from traceprism.api.writing import export, synthesize, trim
 lazy from traceprism.runtime.placement import alone, collective
 lazy from traceprism.settings.model import Settings, load_settings
@@ -35,4 +36,5 @@ __all__ = [
     "sweep",
     "synthesize",
     "trim",
+    "whatif",
 ]

@@ -1,7 +1,6 @@
 """The replay of a run on a slow network must equal the same program's run on an instant one."""
 
 import json
-import random
 from collections import defaultdict
 
 import pyarrow.parquet as pq
@@ -9,97 +8,17 @@ import pytest
 
 import prv
 import traceprism
+from simulation import LARGE, SMALL, Run, random_program, slow_calls
+from traceprism.causes import sweep as causes
 from traceprism.replay import matrix, sweep
 from traceprism.spans import derive
 
-CALLS = {"Send": (prv.P2P, 1), "Recv": (prv.P2P, 2), "Isend": (prv.P2P, 3), "Irecv": (prv.P2P, 4)}
-CALLS |= {"Waitall": (prv.P2P, 6), "Bcast": (prv.COLLECTIVE, 7), "Allreduce": (prv.COLLECTIVE, 10)}
-COMMUNICATOR, LARGE = 50100004, 1 << 20
 
-
-class Run:
-    """Ranks that compute and call MPI. Every call and message takes `delay()`."""
-
-    def __init__(self, ranks, delay=lambda: 0, skew=None):
-        self.clock, self.delay, self.skew = [0] * ranks, delay, skew or [0] * ranks
-        self.records, self.waits, self.caused = [], defaultdict(int), defaultdict(int)
-
-    def compute(self, rank, time):
-        self.records.append(prv.state(rank, self.seen(rank), self.seen(rank) + time))
-        self.clock[rank] += time
-
-    def seen(self, rank, time=None):
-        return 1000 + (self.clock[rank] if time is None else time) + self.skew[rank]
-
-    def call(self, rank, name, until=0, *pairs, pattern=None, cause=None):
-        (kind, value), begin = CALLS[name], self.seen(rank)
-        if pattern and until > self.clock[rank]:
-            self.waits[pattern] += until - self.clock[rank]
-            self.caused[cause] += until - self.clock[rank]
-        self.clock[rank] = max(self.clock[rank], until) + self.delay()
-        self.records += [prv.event(rank, begin, kind, value, *pairs), prv.event(rank, self.seen(rank), kind, 0)]
-        self.records += [prv.state(rank, begin, self.seen(rank), 13)] * (self.seen(rank) > begin)
-
-    def message(self, sender, receiver, sent, posted, size=8):
-        times = self.seen(sender, sent), self.seen(receiver)
-        self.records.append(prv.message(sender, receiver, *times, size, self.seen(receiver, posted)))
-
-    def allreduce(self, members, communicator):
-        last = max(members, key=lambda rank: (self.clock[rank], -rank))
-        until = self.clock[last]
-        for rank in members:
-            self.call(rank, "Allreduce", until, COMMUNICATOR, communicator, pattern="collective", cause=last)
-
-    def send(self, sender, receiver, size):
-        sent, posted = self.clock[sender], self.clock[receiver]
-        self.call(sender, "Send", posted * (size == LARGE), pattern="late_receiver", cause=receiver)
-        self.call(receiver, "Recv", sent, pattern="late_sender", cause=sender)
-        self.message(sender, receiver, sent, posted, size)
-
-    def exchange(self, shift, work):
-        ranks, sent = range(len(self.clock)), list(self.clock)
-        for rank in ranks:
-            self.call(rank, "Isend")
-            self.compute(rank, work())
-        for rank in ranks:
-            source, posted = (rank - shift) % len(ranks), self.clock[rank]
-            self.call(rank, "Waitall", sent[source], pattern="late_sender", cause=source)
-            self.message(source, rank, sent[source], posted, LARGE)
-
-
-def program(seed, run, steps=60):
-    rng, ranks = random.Random(seed), range(len(run.clock))
-
-    def work():
-        return rng.randrange(1000, 90_000)
-
-    for _ in range(steps):
-        for rank in ranks:
-            run.compute(rank, work())
-        step = rng.random()
-        if step < 0.2:
-            run.allreduce(ranks, 1)
-        elif step < 0.4:
-            run.allreduce(ranks[::2], 2)
-            run.allreduce(ranks[1::2], 3)
-        elif step < 0.6:
-            run.exchange(rng.randrange(1, len(ranks)), work)
-        else:
-            run.send(*rng.sample(ranks, 2), rng.choice([8, LARGE]))
-    for rank in ranks:
-        run.compute(rank, work())
-    return run
-
-
-def slow(seed):
-    rng = random.Random(seed)
-    return lambda: rng.choice([1, 50, 3000, 200_000])
-
-
-def analyse(folder, records, *overrides):
-    folder.mkdir(exist_ok=True)
+def analyse(trace, *overrides):
     settings = traceprism.load_settings(None, ["signals.bins=64", *overrides])
-    return traceprism.analyze(prv.write(folder / "t.prv", records), folder / "out", settings)
+    result = traceprism.analyze(trace, trace.parent.with_name(f"{trace.parent.name}-{len(overrides)}"), settings)
+    assert result["violations"] == []
+    return result
 
 
 @pytest.fixture
@@ -107,6 +26,7 @@ def in_small_pieces(monkeypatch):
     def shrink():
         monkeypatch.setattr(derive, "WINDOW_ROWS", 100)
         monkeypatch.setattr(sweep, "WINDOW_ROWS", 40)
+        monkeypatch.setattr(causes, "WINDOW_ROWS", 60)
         monkeypatch.setattr(sweep, "_TASK_WINDOWS", 1)
         monkeypatch.setattr(sweep, "worker_threads", lambda: 8)
         return "ingest.shard_size=2000"
@@ -114,14 +34,48 @@ def in_small_pieces(monkeypatch):
     return shrink
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_ideal_time_and_the_waits_are_exact_in_any_pieces(tmp_path, in_small_pieces, seed):
+@pytest.mark.parametrize("write", [Run.write_paraver, Run.write_otf2])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_ideal_time_and_the_waits_are_exact_in_any_pieces(tmp_path, in_small_pieces, seed, write):
     ranks = 2 + seed % 4
-    real, ideal = program(seed, Run(ranks, slow(seed)), 120), program(seed, Run(ranks), 120)
-    for found in analyse(tmp_path / "a", real.records), analyse(tmp_path / "b", real.records, in_small_pieces()):
+    real, ideal = random_program(seed, Run(ranks, slow_calls(seed)), 150), random_program(seed, Run(ranks), 150)
+    trace = write(real, tmp_path / "trace")
+    whole, pieces = analyse(trace), analyse(trace, in_small_pieces())
+    for found in whole, pieces:
         assert found["efficiency"]["ideal_runtime_ns"] == max(ideal.clock) < max(real.clock)
         assert {name: time for name, time in found["waits"]["total_ns"].items() if time} == real.waits
         assert {row["rank"]: row["caused_ns"] for row in found["waits"]["ranks"]} == real.caused
+    assert pieces["mpi_time"] == whole["mpi_time"]
+    costs = [{cause["function"]: cause["cost_ns"] for cause in found["root_causes"]} for found in (whole, pieces)]
+    assert costs[0] == pytest.approx(costs[1], abs=1)
+
+
+ABSORBERS = {
+    "allreduce": lambda run: run.collective("Allreduce"),
+    "iallreduce": lambda run: run.collective("Allreduce", work=lambda: 100),
+    "broadcast": lambda run: run.collective("Bcast", root=1),
+    "fence": lambda run: run.collective("Win_fence"),
+    "collective I/O": lambda run: run.collective("File_write_all"),
+    "receive": lambda run: [run.transfer(1, rank, SMALL) for rank in (0, 2)],
+    "probe": lambda run: [run.transfer(1, rank, SMALL, receive="Probe") for rank in (0, 2)],
+    "poll": lambda run: [run.transfer(1, rank, SMALL, receive="Iprobe") for rank in (0, 2)],
+    "rendezvous": lambda run: [run.transfer(rank, 1, LARGE, "Isend") for rank in (0, 2)],
+}
+
+
+@pytest.mark.parametrize("absorber", ABSORBERS)
+def test_an_imbalance_gets_one_diagnosis_whichever_operation_absorbs_it(tmp_path, absorber):
+    run = Run(3, lambda: 100)
+    for _ in range(30):
+        for rank in run.ranks:
+            run.compute(rank, 2_000_000 if rank == 1 else 500_000, "solve")
+            run.compute(rank, 3_000_000)
+        ABSORBERS[absorber](run)
+    result = analyse(run.write_paraver(tmp_path / "trace"))
+    (found,) = (finding for finding in result["findings"] if finding["severity"] != "low")
+    assert (found["kind"], found["ranks"], found["function"]) == ("imbalance", [1], "solve")
+    assert found["cost_ns"] / result["focus"]["efficiency"]["runtime_ns"] == pytest.approx(0.2, abs=0.015)
+    assert traceprism.whatif(result, balance="solve")["gain"] == pytest.approx(0.2, abs=0.015)
 
 
 def test_a_real_trace_gives_the_same_in_small_pieces(tmp_path, analysed_example, example, monkeypatch):
@@ -129,7 +83,7 @@ def test_a_real_trace_gives_the_same_in_small_pieces(tmp_path, analysed_example,
     monkeypatch.setattr(sweep, "WINDOW_ROWS", 2000)
     folder, whole = analysed_example
     pieces = traceprism.analyze(example, tmp_path, traceprism.load_settings(None, ["ingest.shard_size=200kB"]))
-    for name in ("efficiency", "waits", "communication"):
+    for name in ("efficiency", "focus", "waits", "mpi_time", "communication"):
         assert pieces[name] == whole[name]
     ours, theirs = (pq.read_table(path / "iterations.parquet").to_pydict() for path in (tmp_path, folder))
     assert ours["ideal_runtime_ns"] == theirs["ideal_runtime_ns"]
@@ -141,21 +95,23 @@ def test_a_real_trace_gives_the_same_in_small_pieces(tmp_path, analysed_example,
 @pytest.mark.parametrize("seed", range(3))
 def test_skewed_clocks_cost_at_most_the_skew_per_step(tmp_path, seed):
     """A lost dependency would cost about fifty times that."""
-    real = program(seed, Run(4, lambda: 20, skew=[0, 300, -300, 150]), 200)
-    ideal = max(program(seed, Run(4), 200).clock)
-    assert analyse(tmp_path, real.records)["efficiency"]["ideal_runtime_ns"] == pytest.approx(ideal, abs=200 * 600)
+    real = random_program(seed, Run(4, lambda: 20, skew=[0, 300, -300, 150]), 200)
+    ideal = max(random_program(seed, Run(4), 200).clock)
+    assert analyse(real.write_paraver(tmp_path / "trace"))["efficiency"]["ideal_runtime_ns"] == pytest.approx(
+        ideal, abs=200 * 600
+    )
 
 
 def test_a_trace_that_starts_within_a_collective_recovers(tmp_path):
     def reductions(run):
-        run.call(0, "Allreduce", 0, COMMUNICATOR, 1)  # the others left this one before the cut
+        run.call(0, "Allreduce", pairs=(50100004, 1))  # the others left this one before the cut
         for step in range(50):
             for rank in range(3):
                 run.compute(rank, 1000 * (1 + (rank + step) % 3))
-            run.allreduce(range(3), 1)
+            run.collective("Allreduce")
         return run
 
-    found = analyse(tmp_path, reductions(Run(3, lambda: 100)).records)["efficiency"]
+    found = analyse(reductions(Run(3, lambda: 100)).write_paraver(tmp_path / "trace"))["efficiency"]
     assert found["ideal_runtime_ns"] == pytest.approx(50 * 3000, abs=100)
 
 
@@ -164,8 +120,8 @@ def test_a_chain_of_ranks_is_serial(tmp_path):
     for rank in range(5):
         run.compute(rank, 10_000)
         if rank < 4:
-            run.send(rank, rank + 1, 8)
-    found = analyse(tmp_path, run.records)["efficiency"]
+            run.transfer(rank, rank + 1, SMALL)
+    found = analyse(run.write_paraver(tmp_path / "trace"))["efficiency"]
     assert (found["load_balance"], found["serialization_efficiency"]) == (1, pytest.approx(1 / 5))
 
 
@@ -173,14 +129,13 @@ def test_the_root_of_a_broadcast_does_not_wait(tmp_path):
     run = Run(2, lambda: 10)
     for rank, before, after in ((0, 1000, 9000), (1, 8000, 1000)):
         run.compute(rank, before)
-        run.call(rank, "Bcast", 0, COMMUNICATOR, 1)
+        run.call(rank, "Bcast", pairs=(50100004, 1))
         run.compute(rank, after)
-    assert analyse(tmp_path, run.records)["efficiency"]["ideal_runtime_ns"] == 10_000
+    assert analyse(run.write_paraver(tmp_path / "trace"))["efficiency"]["ideal_runtime_ns"] == 10_000
 
 
 def test_without_messages_the_factors_are_null_with_the_reason(tmp_path):
-    records = [record for record in program(0, Run(3, slow(0))).records if record[0] != 3]
-    found = analyse(tmp_path, records)
+    found = analyse(random_program(0, Run(3, slow_calls(0))).write_paraver(tmp_path / "trace", messages=False))
     assert (found["efficiency"]["transfer_efficiency"], found["waits"], found["communication"]) == (None, None, None)
     assert "no message records" in found["efficiency"]["not_measured"]["transfer_efficiency"]
 
@@ -218,11 +173,11 @@ def test_hybrid_factors_and_nodes(tmp_path):
 @pytest.mark.parametrize(("limit", "block"), [(1000, 1), (9, 2)])
 def test_the_matrix_holds_every_message_within_its_budget(tmp_path, monkeypatch, limit, block):
     monkeypatch.setattr(matrix, "MAX_PAIRS", limit)
-    records, expected = program(1, Run(6, slow(1))).records, defaultdict(lambda: [0, 0])
-    for record in (record for record in records if record[0] == 3):
-        pair = expected[tuple((record[at] - 1) // block * block for at in (3, 9))]
-        pair[:] = pair[0] + 1, pair[1] + record[13]
-    found = analyse(tmp_path, records, "ingest.shard_size=2000")["communication"]
-    rows = pq.read_table(tmp_path / "out" / "replay" / matrix.FILE).to_pylist()
+    run, expected = random_program(1, Run(6, slow_calls(1))), defaultdict(lambda: [0, 0])
+    for sender, receiver, *_, size in run.messages:
+        pair = expected[sender // block * block, receiver // block * block]
+        pair[:] = pair[0] + 1, pair[1] + size
+    result = analyse(run.write_paraver(tmp_path / "trace"), "ingest.shard_size=2000")
+    found, rows = result["communication"], result.communication().to_arrow().to_pylist()
     assert {(row["sender"], row["receiver"]): [row["messages"], row["bytes"]] for row in rows} == expected
     assert (found["ranks_per_block"], found["pairs"]) == (block, len(expected))

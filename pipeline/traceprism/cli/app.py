@@ -8,9 +8,10 @@ import typer
 from traceprism.cli.batch import schedule, submit, sweep
 from traceprism.cli.commands import analyze, cluster, export, info, ingest, synth, trim
 from traceprism.cli.studies import compare, scaling
+from traceprism.cli.whatif import whatif
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (analyze, ingest, cluster, info, trim, export, scaling, compare, submit, sweep, schedule, synth):
+for command in (analyze, ingest, cluster, info, trim, export, whatif, scaling, compare, submit, sweep, schedule, synth):
     app.command()(command)
 
 
