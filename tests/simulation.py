@@ -128,8 +128,11 @@ class Run:
         return archive.write(folder)
 
 
-def random_program(seed, run, steps=60):
-    """The same program for the same seed, whatever the run's network is."""
+def random_program(seed, run, steps=60, *, overlaps=True):
+    """The same program for the same seed, whatever the run's network is.
+
+    Without `overlaps`, it has no collective in which the trace does not show whom a late member keeps waiting.
+    """
     rng, ranks = random.Random(seed), run.ranks
 
     def work():
@@ -142,11 +145,11 @@ def random_program(seed, run, steps=60):
         if choice < 0.1:
             run.collective(rng.choice(["Barrier", "Allreduce"]))
         elif choice < 0.35:
-            name, overlapped = rng.choice(["Allreduce", "Bcast", "Reduce"]), rng.choice([None, work])
+            name, overlapped = rng.choice(["Allreduce", "Reduce"] + ["Bcast"] * overlaps), rng.choice([None, work])
             for communicator in rng.choice([[1], [2, 3]]):
                 root = None if name == "Allreduce" else rng.choice(run.groups[communicator])
                 run.collective(name, communicator, root, work=overlapped)
-        elif choice < 0.5:
+        elif choice < 0.5 and overlaps:
             name = rng.choice(["Scan", "Alltoallv", "Win_fence", "File_write_all"])
             run.collective(name, takes=work() if name == "File_write_all" else None)
         else:

@@ -95,8 +95,8 @@ def test_a_real_trace_gives_the_same_in_small_pieces(tmp_path, analysed_example,
 @pytest.mark.parametrize("seed", range(3))
 def test_skewed_clocks_cost_at_most_the_skew_per_step(tmp_path, seed):
     """A lost dependency would cost about fifty times that."""
-    real = random_program(seed, Run(4, lambda: 20, skew=[0, 300, -300, 150]), 200)
-    ideal = max(random_program(seed, Run(4), 200).clock)
+    real = random_program(seed, Run(4, lambda: 20, skew=[0, 300, -300, 150]), 200, overlaps=False)
+    ideal = max(random_program(seed, Run(4), 200, overlaps=False).clock)
     assert analyse(real.write_paraver(tmp_path / "trace"))["efficiency"]["ideal_runtime_ns"] == pytest.approx(
         ideal, abs=200 * 600
     )
@@ -149,9 +149,8 @@ def test_each_iteration_is_replayed_and_waits_name_the_cluster(tmp_path):
     ] * 30
     assert found["regions"][0]["efficiency"]["ideal_runtime_ns"] == sum(rows["ideal_runtime_ns"])
     assert (found["waits"]["ranks"][0]["rank"], found["waits"]["clusters"][0]["cluster"]) == (7, 1)
-    assert found["waits"]["sites"][0] | {"wait_ns": 0} == {
-        "name": "MPI_Allreduce", "location": "30 (synth.c)", "kind": "collective", "wait_ns": 0
-    }  # fmt: skip
+    site = found["waits"]["sites"][0]
+    assert (site["name"], site["location"], site["kind"]) == ("MPI_Allreduce", "30 (synth.c)", "collective")
 
 
 def test_hybrid_factors_and_nodes(tmp_path):

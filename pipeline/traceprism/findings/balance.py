@@ -4,6 +4,7 @@ import numpy as np
 
 from traceprism.findings.evidence import FEW_RANKS, Evidence, rank_words, within
 from traceprism.findings.scope import Finding, cluster_place
+from traceprism.model.operations import Operation
 from traceprism.model.results.causes import RootCause
 from traceprism.support.units import format_duration
 
@@ -35,7 +36,9 @@ def imbalance(found: Evidence, cost: float) -> Finding:
             return Finding("slow_rank", cost, title, evidence, culprits, function)
     elif rates:
         evidence.append(f"On {ranks}, {_instructions(rates)}.")
-    evidence += [_caused(found, *cause)] if cause and function else _uneven_cluster(found)
+    evidence += [_caused(found, *cause)] if cause and function else []
+    if not (function and any(site.operation == Operation.FUNCTION for site in found.activity.index.sites)):
+        evidence += _uneven_cluster(found)  # a caller may be far from the work, and a cluster says between which calls
     title = f"Load imbalance towards {ranks}{within(function)} loses {found.share(cost)}"
     return Finding("imbalance", cost, title, evidence, culprits, function)
 

@@ -89,7 +89,7 @@ def book_wait(state: State, totals: Totals, waits: np.ndarray, number: int) -> N
     row, sweep.waits = U(sweep.waits), sweep.waits + 1
     waits[0, row], waits[1, row], waits[2, row] = number, thread.until - thread.wait, thread.until
     waits[3, row], waits[4, row], waits[5, row] = slot, thread.pattern, thread.cause
-    state.ranks[U(thread.rank)].longest = thread.wait = thread.looked = 0
+    state.ranks[U(thread.rank)].longest, thread.wait, thread.looked = 0, 0, thread.looked - looked
 
 
 @rare_kernel

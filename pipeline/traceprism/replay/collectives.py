@@ -8,8 +8,10 @@ member's calls since the last anchor.
 from typing import Any
 
 from traceprism.replay.clocks import cleared, merge, note_wait, raise_to, read, shift, transfer_time
-from traceprism.replay.state import COLLECTIVE, MAX_STARTED, Does, Needs, State, Tables
+from traceprism.replay.state import COLLECTIVE, MAX_STARTED, NEVER, Does, Needs, State, Tables
 from traceprism.support.jit import rare_kernel, tight_kernel
+
+_NOT_YET, _NOBODY = -1, -2  # in place of the member that a collective waits for
 
 
 @rare_kernel
@@ -113,7 +115,7 @@ def join_instance(state: State, tables: Tables, number: int, time: int, is_root:
     member.last = max(member.last, state.sweep[0].anchors << 32) + 1  # so counting starts again at each anchor
     instance, entry = state.instances[thread.group, member.last % ring], state.entries[low, member.last % ring]
     if instance.id < member.last:
-        instance.id, instance.root, instance.folded = member.last, -1, tables.member_start[thread.group]
+        instance.id, instance.root, instance.folded = member.last, _NOT_YET, tables.member_start[thread.group]
     if is_root and instance.id == member.last:
         instance.root = low
     entry.id, entry.time, entry.thread, entry.label = member.last, thread.entry, number, state.ranks[thread.rank].label
@@ -153,16 +155,16 @@ def _fold(state: State, tables: Tables, started: Any, last: int) -> bool:
 
 @rare_kernel
 def _needed_entry(state: State, tables: Tables, started: Any) -> int:
-    """The member whose entry stands for all that a collective waits for, or -1 if that has not happened yet."""
+    """The member whose entry stands for all that a collective waits for."""
     instance = state.instances[started.group, started.id % state.entries.shape[1]]
     if instance.id != started.id or started.id >> 32 != state.sweep[0].anchors:  # too long ago to be known
-        return started.member
+        return _NOBODY
     if started.needs == Needs.ROOT:
-        return instance.root
+        return _NOBODY if instance.root == started.member else instance.root
     if started.needs == Needs.ALL_IF_ROOT and instance.root != started.member:
-        return started.member
+        return _NOBODY
     last = started.member if started.needs == Needs.LOWER else tables.member_start[started.group + 1] - 1
-    return last if _fold(state, tables, started, last) else -1
+    return last if _fold(state, tables, started, last) else _NOT_YET
 
 
 @rare_kernel
@@ -170,11 +172,13 @@ def complete_instance(state: State, tables: Tables, number: int, at: int, time: 
     """End the collective at this place among those that the thread has started."""
     thread, started = state.threads[number], state.started[number, at]
     member, slot = _needed_entry(state, tables, started), started.id % state.entries.shape[1]
-    if member >= 0 and state.entries[member, slot].id == started.id and started.id >> 32 == state.sweep[0].anchors:
+    if member >= 0 and state.entries[member, slot].id == started.id:
         entry = state.entries[member, slot]
         raise_to(state, thread.rank, time, state.entry_clocks[member, slot], 0)
         note_wait(thread, entry.time, COLLECTIVE, entry.thread, entry.label)
-    elif member < 0 and started.needs != Needs.ROOT:  # by skewed clocks: the first that is missing is about to enter
+    elif (
+        member == _NOT_YET and started.needs != Needs.ROOT
+    ):  # by skewed clocks: the first that is missing is about to enter
         late = tables.members[state.instances[started.group, slot].folded]
         read(state, late, time, cleared(state.latest))
         raise_to(state, thread.rank, time, state.latest, 0)
@@ -205,8 +209,8 @@ def complete_ready(state: State, tables: Tables, number: int, time: int) -> None
     for at in range(thread.started):
         started = state.started[number, at]
         member = _needed_entry(state, tables, started)
-        if member >= 0:
-            entered = state.entries[member, started.id % state.entries.shape[1]].time
+        if member != _NOT_YET:
+            entered = state.entries[member, started.id % state.entries.shape[1]].time if member >= 0 else NEVER
             if not thread.arrivals or entered > max(thread.entry, thread.until):
                 complete_instance(state, tables, number, at, time)
                 return

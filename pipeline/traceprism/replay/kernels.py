@@ -138,9 +138,10 @@ def _count_call(state: State, tables: Tables, totals: Totals, number: int, time:
     busy = time - max(thread.entry, thread.until)
     if does & Does.KEEPS_TIME:
         rank.outside += busy
-    elif tables.network.as_measured:
-        shift(state, thread.rank, busy)
-    if does & Does.LOOKS and not thread.arrivals and thread.until == NEVER:
+    looking = does & Does.LOOKS and not thread.arrivals and thread.until == NEVER
+    if tables.network.as_measured and not looking:  # looking counts once it has turned out not to be waiting
+        shift(state, thread.rank, (0 if does & Does.KEEPS_TIME else busy) + (0 if does & Does.LOCAL else thread.looked))
+    if looking:
         thread.looked_from = thread.looked_from if thread.looked else thread.entry
         thread.looked, thread.looked_slot = thread.looked + busy, thread.slot
         thread.looked_outside = NEVER if does & Does.COMPLETES else time_outside(rank, time)

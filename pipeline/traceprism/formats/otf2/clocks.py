@@ -3,13 +3,17 @@
 import numpy as np
 
 _RELAXATIONS = 16
+_SIMULTANEOUS_NS = 1_000_000  # ranks leave a barrier within this time of each other
 
 
-def align(collectives: np.ndarray, ns_per_tick: float, origin: int) -> tuple[np.ndarray, np.ndarray]:
+def align(
+    collectives: np.ndarray, ns_per_tick: float, origin: int, *, corrected: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """Each rank's offset at the tick `origin`, and its drift: time t becomes t + offset + drift (t - origin), in ns.
 
     `collectives` is the survey's sample, by rank. Clocks that break no collective are left alone. Otherwise exits are
-    matched by a constant, or if that is not enough by a line, and then moved the least that makes them causal.
+    matched by a constant, or if that is not enough by a line, and then moved the least that makes them causal. Clocks
+    that the tracer has not `corrected` are also matched where they break none, if the exits are always far apart.
     """
     ranks, history = len(collectives), collectives[:, :, 2]
     offset, drift = np.zeros(ranks), np.zeros(ranks)
@@ -19,6 +23,8 @@ def align(collectives: np.ndarray, ns_per_tick: float, origin: int) -> tuple[np.
         return offset.astype(np.int64), drift
     entry, leave = ((collectives[present][:, shared, side] - origin) * ns_per_tick for side in (0, 1))
     broken = _broken(entry, leave)
+    if not (broken or corrected) and (apart := _far_apart(leave)).any():
+        offset[present] = _causal(entry, leave, _constant(leave)[0] * apart)
     for fit in (_constant, _line):
         if not broken:
             break
@@ -33,6 +39,12 @@ def align(collectives: np.ndarray, ns_per_tick: float, origin: int) -> tuple[np.
 def _broken(entry: np.ndarray, leave: np.ndarray) -> int:
     """How often a rank leaves before the last one enters."""
     return int(np.count_nonzero(leave < entry.max(axis=0) - 1))
+
+
+def _far_apart(leave: np.ndarray) -> np.ndarray:
+    """The ranks that leave every collective long before rank 0, or every one long after."""
+    lag = leave - leave[0]
+    return (lag > _SIMULTANEOUS_NS).all(axis=1) | (lag < -_SIMULTANEOUS_NS).all(axis=1)
 
 
 def _constant(leave: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -85,7 +85,9 @@ def _clocks(found: Survey, events: np.ndarray, definitions: Definitions, *, alig
     # Ranks that disagree on the number of collectives have missed some, unless their files are damaged.
     counts = findings["collectives"][first[~np.isin(first, list(found.damage))]]
     sample = found.collectives[first] * (aligning and len(np.unique(counts[counts > 0])) <= 1)
-    offset, drift = (values[of_thread] for values in align(sample, clock.ns_per_tick, origin))
+    offset, drift = (
+        values[of_thread] for values in align(sample, clock.ns_per_tick, origin, corrected=found.has_local_definitions)
+    )
     threads = {"events": events, "offset_ns": offset, "drift": drift}
     for name in ("first", "last"):
         elapsed = np.where(events, findings[name] - origin, 0) * clock.ns_per_tick * (1 + drift)
