@@ -17,10 +17,10 @@ reference: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[reference]'
 
 example: install
-	$(BIN)/traceprism analyze examples/lulesh-8.prv.gz -o results/lulesh-8
+	$(BIN)/traceprism analyze examples/flood-6.prv.gz -o results/flood-6
 	@# Only on a desktop: elsewhere, webbrowser would start a text browser and wait for it.
 	@if [ -z "$$CI" ] && { [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ] || [ "$$(uname)" = Darwin ]; }; then \
-	  $(BIN)/python -m webbrowser "file://$$PWD/results/lulesh-8/report.html" </dev/null >/dev/null 2>&1 & \
+	  $(BIN)/python -m webbrowser "file://$$PWD/results/flood-6/report.html" </dev/null >/dev/null 2>&1 & \
 	fi
 
 test: install

@@ -100,7 +100,7 @@ def test_the_readme_leads_to_an_open_report(clone):
     browser.chmod(0o755)
     follow("README.md", DISPLAY=":0", BROWSER=str(browser))
     eventually(opened.exists, "the browser")
-    assert "one loop: 80 iterations" in opened.read_text()
+    assert "wet_dry_cells" in opened.read_text()
 
 
 @pytest.mark.cluster

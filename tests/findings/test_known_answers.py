@@ -122,7 +122,8 @@ def test_outliers_are_set_aside(analysed):
 def test_io_is_counted_once_in_a_run_and_in_its_cut(analysed, tmp_path, name):
     result = analysed(name)
     io, (finding,) = result["metrics"]["io"], result["findings"]
-    assert (io["calls"], io["bytes"], io["time_ns"]) == (40, 41_943_040, pytest.approx(7.6 * MS))
+    assert (io["calls"], io["bytes"]) == (40, 41_943_040)
+    assert sum(call["total_ns"] for call in result["profile"] if call["kind"].endswith("io")) == 7.6 * MS
     cut = traceprism.analyze(result.path / result["trimmed"][0]["path"], tmp_path, few_bins())
     assert (cut["findings"][0]["kind"], cut["findings"][0]["share"]) == ("io", near(finding["share"]))
     assert cut["metrics"]["io"]["bytes"] == cut["metrics"]["io"]["calls"] << 20

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from traceprism.runtime.workspace import Workspace
 from traceprism.support.errors import InputError
-from traceprism.support.layout import FOCUS, BURSTS, CALL_TREE, CLUSTERS, DEVICES, METRICS, REPLAY, SIGNALS, STORE
+from traceprism.support.layout import BURSTS, CALL_TREE, CLUSTERS, DEVICES, FOCUS, METRICS, REPLAY, SIGNALS, STORE
 
 _STAGES = FOCUS, STORE, BURSTS, SIGNALS, CLUSTERS, REPLAY, METRICS, CALL_TREE, DEVICES
 

@@ -7,6 +7,7 @@ from traceprism.model.results.summary import Summary
 from traceprism.report import communication
 from traceprism.report.analysed import Analysed
 from traceprism.report.call_tree import call_tree
+from traceprism.report.causes import causes
 from traceprism.report.clusters import clusters
 from traceprism.report.devices import devices
 from traceprism.report.efficiency import efficiency
@@ -30,6 +31,7 @@ _SECTIONS = {
     "Computation": clusters,
     "Efficiency": efficiency,
     "Wait states": communication.waits,
+    "Causes": causes,
     "Calls": communication.calls,
     "Messages": communication.messages,
     "Energy and I/O": metrics,
