@@ -58,6 +58,7 @@ def test_segments_are_those_of_painting_each_instant_wherever_windows_fall(tmp_p
         ("main:1 fields:2 edges:3 go:4", "main:2 push:5 edges:6 go:4", "push"),
         ("main:1 smooth:2 edges:3 go:4", "main:2 halo_update:5 pack:6 go:4", "smooth"),
         ("_start:1 limit:2 edges:3", "_start:1 main:7", "main"),  # `limit` is inlined
+        ("hidden:0 hidden:0 dot:0", "hidden:0 norm:0 add:0", None),  # in a stripped file
         ("norm:9", "couple:20", None),
         ("hidden:0 hidden:0", "hidden:0 hidden:0", None),
     ],

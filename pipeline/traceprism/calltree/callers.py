@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from traceprism.calltree.names import Names
+from traceprism.calltree.names import Names, is_runtime
 from traceprism.model.contexts import ROOT, Context, Frame
 from traceprism.spans.activity import Activity
 from traceprism.support.arrays import Columns, factorize
@@ -55,9 +55,9 @@ class BurstContexts:
         shared = common_ancestor([node.frame for node in earlier], [node.frame for node in later])
         candidates = self._users(later[: shared + 1])[::-1] if shared is not None else []
         if not candidates and shared is not None:  # the stacks reach the system's frames, so they show the outermost
-            candidates = self._users(later)[:1]
+            candidates = self._outermost(later)
         elif not candidates:
-            candidates = [*self._users(later[:-1])[:1], *self._users(earlier[:-1])[:1]] if later else []
+            candidates = [*self._outermost(later[:-1]), *self._outermost(earlier[:-1])] if later else []
         elif any(_advances(node.frame, candidates[0].frame) for node in earlier):
             return candidates[0].context  # even if it is a communication routine, which then packs or unpacks
         elif candidates[0] is later[-1] and not self._loops_between(earlier[-1].frame, later[-1].frame):
@@ -66,6 +66,10 @@ class BurstContexts:
 
     def _users(self, path: list[Context]) -> list[Context]:
         return [node for node in path if self.names.is_users(node.frame)]
+
+    def _outermost(self, path: list[Context]) -> list[Context]:
+        """The program's first function on a path, unless its name is lost: the burst did not run in its callees."""
+        return self._users([node for node in path if not is_runtime(node.frame)][:1])
 
     def _loops_between(self, earlier: Frame, later: Frame) -> bool:
         """Whether a function stayed on the stack: it has calls above the later and below the earlier of two."""

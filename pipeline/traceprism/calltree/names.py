@@ -95,11 +95,10 @@ class Names:
         return self._named[frame]
 
     def _has_name(self, frame: Frame) -> bool:
-        if not frame.function or frame.function in self._misnamed or _RUNTIME_SYMBOL.match(frame.function):
+        if not frame.function or frame.function in self._misnamed or is_runtime(frame):
             return False
         # In a stripped library, the symbols nearest to its hidden functions are often its Fortran bindings.
-        binding = frame.function.endswith("_") and self._is_stripped(frame)
-        return not binding and not _RUNTIME_LIBRARY.match(_library(frame))
+        return not (frame.function.endswith("_") and self._is_stripped(frame))
 
     def is_users(self, frame: Frame) -> bool:
         """Whether a frame is a function of the program, and not a directive within one."""
@@ -210,6 +209,11 @@ class Names:
             for library in called - calling - {""}
             if len(direct[library]) >= max(_DIRECT_SHARE * len(seen[library]), _MIN_WRAPPERS)
         }
+
+
+def is_runtime(frame: Frame) -> bool:
+    """Whether a frame is part of the system, a parallel runtime or a tracer."""
+    return bool(_RUNTIME_SYMBOL.match(frame.function or "") or _RUNTIME_LIBRARY.match(_library(frame)))
 
 
 def _library(frame: Frame) -> str:

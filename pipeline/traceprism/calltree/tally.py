@@ -26,6 +26,7 @@ from traceprism.support.arrays import Columns, factorize, offsets
 # `cell` is class * nodes + node. Where `stack` is 0 the amount is a time, and otherwise the samples of that stack.
 RANK_AMOUNTS = Layout("rank_amounts", {"rank": "i4", "cell": "i8", "stack": "i8", "amount": "i8"}, thread="rank")
 WINDOW_ROWS = 400_000  # bursts and calls in memory at once
+_ROWS_PER_THREAD, _WIDEST = 16, 1 << 16  # at most a million rows
 _SCRATCH_GROUP_ROWS = 1 << 15  # small, so that a band of ranks reads little of the others
 _NO_EDGES = np.array([np.iinfo(np.int64).min, np.iinfo(np.int64).max]), np.zeros(1, np.int64)
 _ODD = 0x2545F4914F6CDD1D  # spreads small numbers over the bits of a hash
@@ -69,10 +70,15 @@ class Sources:
 def tally_graph(plan: TreePlan, sources: Sources, span: Window, folder: Path) -> Delayed:
     """Gives the run's TreeTally, and writes RANK_AMOUNTS into `folder`."""
     parts = sources.bursts.parts + sources.calls.parts
-    rows = max(WINDOW_ROWS, sum(part.rows for part in parts) // MAX_TASKS, *(4 * part.rows for part in parts))
+    rows = max(_window_rows(plan), sum(part.rows for part in parts) // MAX_TASKS, *(4 * part.rows for part in parts))
     whole = Window(span.begin, span.end + 1)  # a call of no length may lie at the run's last instant
     jobs = [(number, window, sources.within(window)) for number, window in enumerate(tile(parts, whole, rows))]
     return reduce_tree(_join, map_tasks(_tally, jobs, task(plan.itself), folder=folder))
+
+
+def _window_rows(plan: TreePlan) -> int:
+    """In a wide run, a window with few rows of each thread would read mostly rows that belong to its neighbours."""
+    return max(WINDOW_ROWS, _ROWS_PER_THREAD * min(len(plan.rank), _WIDEST))
 
 
 def _tally(job: tuple[int, Window, Sources], plan: TreePlan, *, folder: Path) -> TreeTally:
@@ -82,7 +88,7 @@ def _tally(job: tuple[int, Window, Sources], plan: TreePlan, *, folder: Path) ->
     tally = TreeTally(np.zeros(shape), np.zeros(shape), counters, cluster_time)
     writer = TableWriter(folder, RANK_AMOUNTS, f"{number:06}")
     groups = [file.groups[at] for table in (sources.bursts, sources.calls) for file, at in table.row_groups(whole)]
-    for window in tile(groups, whole, WINDOW_ROWS):
+    for window in tile(groups, whole, _window_rows(plan)):
         _WindowPass(plan, sources, window, tally, writer).run()
         tally.traffic = [add_traffic(tally.traffic)]
     tally.parts = writer.close()

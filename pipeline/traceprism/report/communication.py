@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from traceprism.model.symbols import short_name
 from traceprism.replay import matrix
 from traceprism.report import plots
 from traceprism.report.analysed import Analysed
@@ -31,6 +32,7 @@ from traceprism.support.layout import REPLAY
 from traceprism.support.units import counted, format_size
 
 _SIDE = 128
+_SYMBOL_SHOWN = 80
 _WAITS = {"late_sender": "for a late sender", "late_receiver": "for a late receiver", "collective": "at a collective"}
 
 
@@ -39,7 +41,7 @@ def calls(run: Analysed) -> list[Block]:
         return [Absent("The trace records no calls or functions.")]
     rows: list[Row] = [
         [
-            call["name"],
+            _profiled(call["name"]),
             words(call["kind"]),
             f"{call['calls']:,}",
             duration(call["total_ns"] / call["calls"] if call["calls"] else None),
@@ -52,6 +54,12 @@ def calls(run: Analysed) -> list[Block]:
     return [
         Table("Time per call", heads, rows, "Summed over all threads. A call's time includes the calls within it.", 8)
     ]
+
+
+def _profiled(symbol: str) -> Cell:
+    """The short name, and under it the start of the symbol, which tells overloads and outlined regions apart."""
+    name = short_name(symbol)
+    return Cell(name, None if name == symbol else symbol[:_SYMBOL_SHOWN] + "…" * (len(symbol) > _SYMBOL_SHOWN))
 
 
 def waits(run: Analysed) -> list[Block]:
