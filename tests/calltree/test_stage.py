@@ -12,7 +12,7 @@ from traceprism.calltree import spread, tally
 from traceprism.calltree.segments import read_segments
 from traceprism.calltree.stage import build_call_tree
 from traceprism.calltree.table import FOLDED, TRAFFIC, TREE, Tree
-from traceprism.clustering.labels import NOISE, write_index
+from traceprism.clustering.labels import NOISE, example_bursts, write_index
 from traceprism.formats.table import vocabulary_of
 from traceprism.model.window import EVERYTHING
 from traceprism.store.tables import Layout, Table, TableWriter
@@ -32,7 +32,14 @@ def built(tmp_path, trace, *, waits=(), **options):
     )
     table = Table(folder, WAITS, tuple(writer.close())) if waits else None
     build_call_tree(
-        store, vocabulary_of(store), activity, folder, focus=FOCUS, loops={1: LOOP}, clusters=folder, waits=table
+        store,
+        vocabulary_of(store),
+        activity,
+        folder,
+        focus=FOCUS,
+        loops={1: LOOP},
+        examples=example_bursts(folder),
+        waits=table,
     )
     return folder, activity
 

@@ -15,6 +15,7 @@ from traceprism.api.stages import describe_trace
 from traceprism.calltree.naming import with_names
 from traceprism.calltree.stage import build_call_tree
 from traceprism.causes.stage import find_causes
+from traceprism.clustering.labels import example_bursts
 from traceprism.clustering.stage import cluster_bursts, stage_inputs
 from traceprism.cuts.cutter import Cutter
 from traceprism.devices.stage import measure_devices, with_devices
@@ -179,7 +180,8 @@ class _Run:
             loops = {region["id"]: iterations.read_edges(table, region["id"]) for region in regions}
             stretches, waits = FocusTotals(focus.path).stretches, waits_table(replay.result, replay.path)
             inputs = self.store, vocabulary_of(self.store), self.activity, folder
-            return build_call_tree(*inputs, focus=stretches, loops=loops, clusters=clusters.path, waits=waits)
+            examples = example_bursts(clusters.path)
+            return build_call_tree(*inputs, focus=stretches, loops=loops, examples=examples, waits=waits)
 
         return self._stage(CALL_TREE, replay, None, build, build_call_tree)
 

@@ -18,7 +18,6 @@ from traceprism.calltree.spread import counted_ranks, spread_graph, with_descend
 from traceprism.calltree.table import FOLDED, TRAFFIC, TREE, Tree, summarise_tree, tree_table
 from traceprism.calltree.tally import RANK_AMOUNTS, Sample, Sources, TreeTally, tally_graph
 from traceprism.calltree.traffic import Places, summarise_traffic, traffic_table
-from traceprism.clustering.labels import NOISE, read_examples
 from traceprism.model.vocabulary import Vocabulary
 from traceprism.runtime.graph import compute
 from traceprism.spans.activity import Activity
@@ -36,13 +35,14 @@ def build_call_tree(
     *,
     focus: np.ndarray,
     loops: Mapping[int, np.ndarray],
-    clusters: Path,
+    examples: tuple[np.ndarray, ...],
     waits: Table | None,
 ) -> naming.TreeResults:
     """Write the tree, its folded stacks and the traffic into `folder`.
 
     `focus` and each of `loops` are sorted, disjoint (n, 2) stretches. `waits` has the `thread`, `begin_ns` and `end_ns`
-    of each wait state, and is None if they were not measured.
+    of each wait state, and is None if they were not measured. `examples` are some bursts of each cluster, as arrays of
+    their thread, begin, end and cluster.
     """
     span, names = store.span, burst_contexts(activity).names
     longest = sorted(loops, key=lambda loop: -np.diff(loops[loop]).sum())[: MAX_SCOPES - 2]
@@ -51,7 +51,7 @@ def build_call_tree(
     }
     outline = Outline(activity, names, has_devices=DEVICE in track_sides(activity))
     scopes, places = Scopes.of(stretches), Places.of(activity, names)
-    plan = TreePlan.of(activity, outline, scopes, places, _examples(clusters), vocabulary.event_types)
+    plan = TreePlan.of(activity, outline, scopes, places, examples, vocabulary.event_types)
     if not len(counted_ranks(plan)):
         return {"call_tree": None, "traffic": None, "loop_functions": {}, "cluster_code": {}}
     sources = Sources(
@@ -90,12 +90,6 @@ def build_call_tree(
             for cluster, times in enumerate(tally.cluster_time)
         },
     }
-
-
-def _examples(clusters: Path) -> tuple[np.ndarray, ...]:
-    rows = read_examples(clusters)
-    times = (rows[name].astype(np.int64) for name in ("begin_ns", "end_ns"))
-    return rows["thread"].astype(np.int32), *times, rows["label"].astype(np.int64) - NOISE
 
 
 def _totals(

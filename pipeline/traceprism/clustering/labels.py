@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
+
 from traceprism.store.tables import Layout, Part, Table, TableWriter
 from traceprism.support.arrays import Columns
 
@@ -59,3 +61,10 @@ def read_examples(folder: Path) -> Columns:
     index = _read_index(folder)
     parts = tuple(Part(*part) for part in index["examples"])
     return Table(folder, Layout("examples", index["example_columns"]), parts).read()
+
+
+def example_bursts(folder: Path) -> tuple[np.ndarray, ...]:
+    """The thread, begin, end and cluster of each of those bursts. Cluster 0 is the noise."""
+    rows = read_examples(folder)
+    times = (rows[name].astype(np.int64) for name in ("begin_ns", "end_ns"))
+    return rows["thread"].astype(np.int32), *times, rows["label"].astype(np.int64) - NOISE
