@@ -62,7 +62,7 @@ class EventType:
     floating: bool = False  # a metric whose values are the bit patterns of float64
     covers: int = Covers.UNSAID
     cpu_time: bool = False  # a counter of the nanoseconds that the thread was on a CPU
-    marks_work: bool = False  # a call of a task runtime: a thread computes only in those whose operation is TASK
+    marks_work: bool = False  # a call of a task runtime: a thread computes only while the innermost is a TASK
 
 
 @dataclass(frozen=True)

@@ -95,8 +95,10 @@ def _implied_rule(
     pausing = [site.site for site in sites.values() if site.operation not in ENCLOSING]
     lives: Columns = {"thread": np.arange(len(is_cpu)), "begin_ns": threads["begin_ns"], "end_ns": threads["end_ns"]}
     marking = {event.type for event in roles.event_types if event.marks_work}
-    if tasks := [s.site for s in sites.values() if s.event and s.event[0] in marking and s.operation == Operation.TASK]:
-        return Rule(take(lives, slice(0)), tasks, pausing, calls)
+    marked = [site for site in sites.values() if site.event and site.event[0] in marking]
+    if tasks := [site.site for site in marked if site.operation == Operation.TASK]:
+        runtime = [site.site for site in marked if site.operation == Operation.FUNCTION]
+        return Rule(take(lives, slice(0)), tasks, pausing, calls, interrupting=runtime)
     if not store.manifest.records["states"] and sites:
         lives |= {"begin_ns": np.full(len(is_cpu), store.span.begin), "end_ns": np.full(len(is_cpu), store.span.end)}
         return Rule(take(lives, is_cpu & (threads["calls"] > 0)), (), pausing, calls)

@@ -31,6 +31,7 @@ class Rule:
     pausing: Collection[int]
     calls: Table
     recorded: Table | None = None  # bursts that stay as they are; the states are then the gaps between them
+    interrupting: Collection[int] = ()  # these pause the working calls around them, but not those within them
 
 
 def write_implied_states(rule: Rule, folder: Path, run: Window, window_rows: int) -> Table:
@@ -45,7 +46,9 @@ def _imply(job: tuple[int, Window], *, rule: Rule, folder: Path) -> tuple[list[P
     """The files of the states within the window, and those that reach its edges and may go on."""
     number, window = job
     calls = rule.calls.read([*_INTERVAL, "site"], window)
-    working, pausing = (take(calls, np.isin(calls["site"], list(sites))) for sites in (rule.working, rule.pausing))
+    working, pausing = _from_sites(calls, rule.working), _from_sites(calls, rule.pausing)
+    if rule.interrupting:
+        working = _from_sites(_innermost(concat([_from_sites(calls, rule.interrupting), working])), rule.working)
     lives = take(rule.lives, (rule.lives["thread"] >= window.first_thread) & (rule.lives["thread"] < window.end_thread))
     recorded = rule.recorded.read(_INTERVAL, window) if rule.recorded else STATES.empty(_INTERVAL)
     states = _uncovered(concat([lives, working]), concat([recorded, pausing]))
@@ -54,6 +57,28 @@ def _imply(job: tuple[int, Window], *, rule: Rule, folder: Path) -> tuple[list[P
     at_edge = (states["begin_ns"] == window.begin) | (states["end_ns"] == window.end)
     inside = concat([take(states, ~at_edge), take(recorded, window.holds(recorded["begin_ns"]))])
     return _write(inside, folder, f"{number:06}"), take(states, at_edge)
+
+
+def _from_sites(calls: Columns, sites: Collection[int]) -> Columns:
+    return take(calls, np.isin(calls["site"], list(sites)))
+
+
+def _innermost(calls: Columns) -> Columns:
+    """Nested calls as consecutive pieces, each with the site of the innermost call at that time."""
+    calls = take(calls, calls["begin_ns"] < calls["end_ns"])
+    calls, count = take(calls, np.lexsort((-calls["end_ns"], calls["begin_ns"]))), length(calls)
+    thread, time = np.tile(calls["thread"], 2), np.r_[calls["end_ns"], calls["begin_ns"]]
+    edges = np.lexsort((time, thread))  # at one time, exits and then entries, the outer first
+    enters = edges >= count
+    depth = np.where(enters, 1, -1).cumsum()
+    # After any edge, the innermost call is the last one that was entered at that depth.
+    by_depth, entry = np.argsort(depth, kind="stable"), np.empty_like(edges)
+    entry[by_depth] = by_depth[np.maximum.accumulate(np.arange(2 * count) * enters[by_depth])]
+    pieces = np.flatnonzero(depth)
+    return take(calls, edges[entry[pieces]] - count) | {
+        "begin_ns": time[edges[pieces]],
+        "end_ns": time[edges[pieces + 1]],
+    }
 
 
 def _join(parts: Sequence[tuple[list[Part], Columns]]) -> tuple[list[Part], Columns]:

@@ -2,6 +2,8 @@ import pytest
 
 from traceprism.formats.paraver.extrae import describe_events, value_labels
 from traceprism.formats.paraver.pcf import parse_pcf
+from traceprism.formats.paraver.vocabulary import parse_line
+from traceprism.model.contexts import Frame
 
 
 def columns(pcf, *types):
@@ -43,3 +45,22 @@ def test_source_lines_are_given_in_full_or_not_at_all():
     labels = parse_pcf(b"EVENT_TYPE\n0 80000001 x\nVALUES\n1 0 (Unresolved)\n3 5 (a..z.c) [5 (abz.c)]\n4 7 (b.c) [x]")
     (event,) = describe_events({80000001: 1}, labels)
     assert value_labels(event, labels) == {3: "5 (abz.c)", 4: "7 (b.c) [x]"}
+
+
+@pytest.mark.parametrize(
+    ("label", "place"),
+    [
+        ("12 (solve.c, app)", ("solve.c", 12, "app")),
+        ("12 (solve.c)", ("solve.c", 12, None)),
+        ("12 (my (old) solver.f90, lib a, b.so)", ("my (old) solver.f90", 12, "lib a, b.so")),
+        ("solve.c:12 [src/solve.c:12, app]", ("src/solve.c", 12, "app")),
+        ("src/solve.c:12", ("src/solve.c", 12, None)),
+        ("0 (??, libm.so.6)", (None, None, "libm.so.6")),
+        ("0 (Unresolved)", (None, None, None)),
+        ("_NOT_Found", (None, None, None)),
+        ("", (None, None, None)),
+        ("some other text", ("some other text", None, None)),
+    ],
+)
+def test_every_form_of_a_source_line_gives_its_file_line_and_module(label, place):
+    assert parse_line(label) == Frame(None, *place)

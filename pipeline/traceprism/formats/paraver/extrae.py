@@ -55,18 +55,24 @@ def describe_events(counts: Mapping[int, int], labels: Labels) -> list[EventType
         event = EventType(event_type, label, count, *_role(event_type, label))
         if event_type in columns:
             event = replace(event, role=Role.COUNTER, column=columns[event_type], cpu_time=is_cpu_clock(label))
-        elif _marks_work(event, labels):
-            event = replace(event, role=Role.CALL, kind=CallKind.FUNCTION, marks_work=True)
+        elif role := _work_marker(event, labels):
+            event = replace(event, role=role, kind=CallKind.FUNCTION, marks_work=True)
         described.append(event)
     return described
 
 
-def _marks_work(event: EventType, labels: Labels) -> bool:
-    """COMPSs marks its tasks. OmpSs's runtimes record their own state, of which RUNNING is the program's work."""
-    if event.type == COMPSS_TASK:
-        return event.label.lower() == "task"
+def _work_marker(event: EventType, labels: Labels) -> Role:
+    """The role of a type that tells when a task runtime's threads work, or else NONE.
+
+    COMPSs marks its tasks. OmpSs's runtimes record their own state, of which RUNNING is the program's work. In Nanos6
+    each state replaces the last. Nanos++, which alone has a YIELD state, stacks them, and 0 returns to the one before.
+    """
+    if event.type == COMPSS_TASK and event.label.lower() == "task":
+        return Role.CALL
     states = {label.upper() for label in labels.values.get(event.type, {}).values()}
-    return event.type == OMPSS_STATE and {"IDLE", "RUNNING"} <= states
+    if event.type == OMPSS_STATE and {"IDLE", "RUNNING"} <= states:
+        return Role.NESTED_CALL if "YIELD" in states else Role.CALL
+    return Role.NONE
 
 
 def value_labels(event: EventType, labels: Labels) -> dict[int, str]:

@@ -15,7 +15,7 @@ from traceprism.model.contexts import Frame
 from traceprism.model.operations import MPI_KINDS, USUAL_OPERATIONS, CallKind, Operation
 from traceprism.model.system import System
 from traceprism.model.tracks import NO_DEVICE, TrackKind
-from traceprism.model.vocabulary import Callee, Event
+from traceprism.model.vocabulary import Callee, Event, Role
 from traceprism.store.store import Store
 from traceprism.support.arrays import Columns
 
@@ -54,12 +54,11 @@ class ExtraeVocabulary:
         name = label if label and kind in _NAMED_KINDS else f"{event.label}: {label or entry[1]}"
         operation = mpi_operation(name) if kind in MPI_KINDS else _OPERATIONS.get(event.type)
         if event.marks_work:
-            works = event.type == extrae.COMPSS_TASK or label.upper() == "RUNNING"
-            return (
-                Callee(name, kind, Operation.TASK)
-                if works
-                else Callee(name, CallKind.THREADING, Operation.THREAD_RUNTIME)
-            )
+            if event.type == extrae.COMPSS_TASK or label.upper() == "RUNNING":
+                return Callee(name, kind, Operation.TASK)
+            if event.role == Role.NESTED_CALL:  # tasks may run within this state
+                return Callee(name, kind, Operation.FUNCTION)
+            return Callee(name, CallKind.THREADING, Operation.THREAD_RUNTIME)
         if kind == CallKind.ACCELERATOR and not operation:
             operation = _accelerator_operation(event.type, name)
         return Callee(event.label if kind == CallKind.FLUSH else name, kind, operation or USUAL_OPERATIONS[kind])
