@@ -23,7 +23,8 @@ def ingest(trace: str | PathLike, output: str | PathLike, settings: Settings | N
     """Read a trace into the Parquet store under `output`. Returns what the trace holds."""
     settings, source = settings or Settings(), open_trace(Path(trace))
     with open_workspace(Path(output)) as workspace:
-        return describe_trace(read_manifest(store_stage(workspace, source, settings, derived=False).path))
+        store = store_stage(workspace, source, settings, derived=False).path
+        return describe_trace(store, read_manifest(store))
 
 
 @collective

@@ -29,19 +29,19 @@ def info(path: str | PathLike, *, salvage: bool = False) -> TraceInfo:
     if is_output:
         manifest, workspace = read_manifest(path / STORE), Workspace(path)
         if fresh_bursts(workspace):
-            return _info(manifest, read_index(path / BURSTS))
+            return _info(path / STORE, manifest, read_index(path / BURSTS))
 
     with alone(), tempfile.TemporaryDirectory(prefix="traceprism-") as scratch:  # no other node sees it
         if not is_output:
             ingest(path, scratch, Settings(ingest=IngestSettings(salvage=salvage)))
         store = Store((path if is_output else Path(scratch)) / STORE)
         derive_model(store, Path(scratch))
-        return _info(store.manifest, read_index(Path(scratch)))
+        return _info(store.path, store.manifest, read_index(Path(scratch)))
 
 
-def _info(manifest: Manifest, index: ActivityIndex) -> TraceInfo:
+def _info(store: Path, manifest: Manifest, index: ActivityIndex) -> TraceInfo:
     return {
-        "trace": {**describe_trace(manifest), "set_aside": index.set_aside},
+        "trace": {**describe_trace(store, manifest), "set_aside": index.set_aside},
         "event_types": [
             {"type": event.type, "label": event.label, "count": event.count} for event in manifest.event_types
         ],

@@ -60,10 +60,11 @@ _PROFILE_ROWS = 50
 def analyze_bursts(workspace: Workspace, stored: Stage, bursts: Stage, settings: Settings) -> Summary:
     """Run the stages that are not up to date, and write the report and the summary. Returns the summary."""
     run = _Run(workspace, Store(stored.path), bursts, Activity(bursts.path), settings)
+    trace = describe_trace(stored.path, run.store.manifest)
     measured: Measurements = {
         "format_version": FORMAT_VERSION,
         "version": version("traceprism"),
-        "trace": cast(Trace, {**describe_trace(run.store.manifest), "set_aside": run.activity.index.set_aside}),
+        "trace": cast(Trace, {**trace, "set_aside": run.activity.index.set_aside}),
         **run.results(),
         "profile": run.activity.index.profile()[:_PROFILE_ROWS],
         "settings": settings.model_dump(mode="json"),

@@ -81,10 +81,14 @@ def derive_model(store: Store, folder: Path) -> None:
     derive_activity(store, vocabulary_of(store), folder)
 
 
-def describe_trace(manifest: Manifest) -> StoredTrace:
+def describe_trace(store: Path, manifest: Manifest) -> StoredTrace:
+    """What the store in the folder `store` holds."""
     names = "format", "name", "text_bytes", "ranks", "threads", "begin_ns", "end_ns", "salvaged"
     records = {kind: manifest.records[kind] for kind in ("states", "events", "messages")}
     counters = [counter.column for counter in manifest.counters]
     extra = {"records": records, "other_records": manifest.records["other"], "counters": counters}
     extra["otf2_events"] = manifest.records.get("otf2")
+    lacking = ", ".join(reader_of(manifest.format).not_stored(store, manifest))
+    advice = f"An earlier release stored this trace without its {lacking}; ingest the trace again to use them"
+    extra["outdated"] = advice if lacking else None
     return cast(StoredTrace, {name: getattr(manifest, name) for name in names} | extra)

@@ -42,6 +42,8 @@ def trace_lines(trace: StoredTrace, set_aside: Mapping[str, int] | None = None) 
     ]
     if trace["salvaged"]:
         lines.append(f"  PARTIAL, salvaged from {printable(trace['salvaged'])}")
+    if trace["outdated"]:
+        lines.append(f"  {printable(trace['outdated'])}")
     counts = {name: count for name, count in (set_aside or {}).items() if count and not name.endswith("_ns")}
     if counts:
         lines.append(

@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 from traceprism.support.compression import Codec, codec_named, codec_of, without_compression
 from traceprism.support.files import checksum
 lazy from traceprism.model.vocabulary import Vocabulary
+lazy from traceprism.store.manifest import Manifest
 lazy from traceprism.store.store import Store
 lazy from traceprism.store.stream import Stream
 
@@ -69,6 +70,11 @@ class Trace(ABC):
     @abstractmethod
     def vocabulary(store: Store) -> Vocabulary:
         """What the records of a store of this format mean."""
+
+    @staticmethod
+    def not_stored(store: Path, manifest: Manifest) -> list[str]:
+        """What the trace records and an analysis would use, but the release that wrote this store left out."""
+        return []
 
     @property
     def name(self) -> str:

@@ -57,6 +57,8 @@ def trace_input(summary: Summary) -> list[Block]:
     blocks: list[Block] = [Text(f"The trace holds {records}. {counters}")]
     if trace["other_records"] and (events := trace["otf2_events"]):
         blocks.append(Text(f"No analysis reads {trace['other_records']:,} of the archive's {events:,} OTF2 events."))
+    if trace["outdated"]:
+        blocks.append(Text(f"{trace['outdated']}."))
     if trace["salvaged"]:
         blocks.append(Text(partial_warning(trace["name"], trace["salvaged"])))
     rows = [

@@ -1,6 +1,7 @@
 """OTF2's row in the table of formats."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Self
 
@@ -10,11 +11,19 @@ lazy from traceprism.formats.otf2.archive import MAGIC, members_of, open_archive
 lazy from traceprism.formats.otf2.ingest import write_store
 lazy from traceprism.formats.otf2.vocabulary import ArchiveVocabulary
 lazy from traceprism.model.vocabulary import Vocabulary
+lazy from traceprism.store.manifest import Manifest
 lazy from traceprism.store.store import Store
 
 _SUFFIX = ".otf2"
 _USUAL_NAMES = ("traces", "eztrace_log", "APEX")  # what tracers call every archive
 _SAMPLE = 1 << 20  # bytes
+_NEWLY_KEPT = {  # what the first release did not store, and the records that hold it
+    "requests": {"MPI_ISEND", "MPI_IRECV_REQUEST", "NON_BLOCKING_COLLECTIVE_REQUEST"},
+    "roots of collectives": {"MPI_COLLECTIVE_END"},
+    "thread teams": {"THREAD_TEAM_BEGIN"},
+    "one-sided transfers": {"RMA_PUT", "RMA_GET", "RMA_ATOMIC"},
+    "calling contexts": {"CALLING_CONTEXT_ENTER", "CALLING_CONTEXT_SAMPLE"},
+}
 
 
 class Otf2Trace(Trace):
@@ -60,6 +69,14 @@ class Otf2Trace(Trace):
     @staticmethod
     def vocabulary(store: Store) -> Vocabulary:
         return ArchiveVocabulary(store)
+
+    @staticmethod
+    def not_stored(store: Path, manifest: Manifest) -> list[str]:
+        """This names the store's files itself, so that `info` need not load the reader."""
+        if "otf2_local" in manifest.parts:  # every store since the first release has this table
+            return []
+        recorded = json.loads((store / "otf2" / "archive.json").read_text())["records"]
+        return [what for what, kinds in _NEWLY_KEPT.items() if kinds & recorded.keys()]
 
     @property
     def name(self) -> str:

@@ -26,6 +26,7 @@ class StoredTrace(TypedDict):
     other_records: Annotated[int, "Comments and records of other kinds"]
     counters: Annotated[list[str], "The counters, by the name of their column"]
     otf2_events: Annotated[int | None, "The events of an OTF2 archive; null for other formats"]
+    outdated: Annotated[str | None, "What a new ingest would add to a store of an earlier release, as advice"]
 
 
 class InspectedTrace(StoredTrace):

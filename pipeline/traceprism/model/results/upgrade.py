@@ -37,6 +37,7 @@ def upgraded(summary: Summary) -> Summary:
     _upgrade_clustering(summary["clustering"])
     _upgrade_names(summary)
     _add_diagnosis(cast(dict[str, Any], summary))
+    summary["trace"].setdefault("outdated", None)
     summary.setdefault("devices", None)
     summary.setdefault("collectives", None)
     for region in summary["regions"]:
