@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Self
 
+from traceprism.formats.numbering import ROOT
 from traceprism.formats.protocol import Trace
 from traceprism.support.errors import InputError
 lazy from traceprism.formats.otf2.archive import MAGIC, members_of, open_archive
@@ -19,7 +20,6 @@ _USUAL_NAMES = ("traces", "eztrace_log", "APEX")  # what tracers call every arch
 _SAMPLE = 1 << 20  # bytes
 _NEWLY_KEPT = {  # what the first release did not store, and the records that hold it
     "requests": {"MPI_ISEND", "MPI_IRECV_REQUEST", "NON_BLOCKING_COLLECTIVE_REQUEST"},
-    "roots of collectives": {"MPI_COLLECTIVE_END"},
     "thread teams": {"THREAD_TEAM_BEGIN"},
     "one-sided transfers": {"RMA_PUT", "RMA_GET", "RMA_ATOMIC"},
     "calling contexts": {"CALLING_CONTEXT_ENTER", "CALLING_CONTEXT_SAMPLE"},
@@ -76,7 +76,9 @@ class Otf2Trace(Trace):
         if "otf2_local" in manifest.parts:  # every store since the first release has this table
             return []
         recorded = json.loads((store / "otf2" / "archive.json").read_text())["records"]
-        return [what for what, kinds in _NEWLY_KEPT.items() if kinds & recorded.keys()]
+        lacking = [what for what, kinds in _NEWLY_KEPT.items() if kinds & recorded.keys()]
+        rooted = any(event.type == ROOT for event in manifest.event_types)  # counted within communicators: unusable
+        return lacking + ["roots of collectives"] * rooted
 
     @property
     def name(self) -> str:
