@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal
 
+import numpy as np
+
 from traceprism.findings.evidence import Evidence, within
 from traceprism.findings.scope import Finding
 from traceprism.model.operations import MPI_KINDS
@@ -11,6 +13,7 @@ from traceprism.support.units import counted, format_duration, format_size
 
 _LARGE_BYTES = 32 << 10  # a call: from here its time tells the bandwidth, and below it the latency
 _SPECK = 0.15  # of the cost: a smaller part is not worth a finding of its own, and goes with the largest
+_MOSTLY_PLAUSIBLE = 0.5  # of the transfer: with more time unexplained in the same calls, the network is not blamed
 _MOST = 0.4  # of a time: with less, a call is one among several
 
 
@@ -18,6 +21,8 @@ def beyond_waiting(found: Evidence, times: MpiTime, cost: float) -> Iterator[Fin
     """`cost` is what instant MPI calls would save. It is shared out as the calls' own time is."""
     parts = {_transfer: times["transfer_ns"], _polling: times["polling_ns"]}
     parts[_unexplained] = times["opaque_ns"] + times["unexplained_ns"]
+    if times["unexplained_ns"] > _MOSTLY_PLAUSIBLE * times["transfer_ns"]:  # then that is only an upper bound
+        parts[_unexplained] += parts.pop(_transfer)
     total = sum(parts.values())
     kept = {finding: time for finding, time in parts.items() if time > _SPECK * total}
     for finding, time in kept.items():
@@ -36,19 +41,20 @@ def _rate(call: CallCost) -> str:
     text = f"{call['description']}: {counted(call['calls'], 'call')} of {format_duration(each)}"
     if size >= _LARGE_BYTES:
         return f"{text} and {format_size(size)} each, a bandwidth of {format_size(1e9 * size / max(each, 1))}/s"
-    return f"{text} each" + f" for {format_size(size)}, which is latency" * (size >= 1)
+    return f"{text} each" + f" for {format_size(size)}" * (size >= 1)
 
 
 def _transfer(found: Evidence, times: MpiTime, cost: float) -> Finding:
     call, function = _top(times, "moving_ns")
-    evidence = [f"Waiting aside, most time is in {_rate(call)}."]
+    small = call["bytes"] < _LARGE_BYTES * call["calls"]
+    evidence = [f"Waiting aside, the costliest call is {_rate(call)}{', which is latency' * small}."]
     title = f"The network and the MPI library take {found.share(cost)}" + f",{within(function)}" * bool(function)
     return Finding("transfer", cost, title, evidence, None, function)
 
 
 def _polling(found: Evidence, times: MpiTime, cost: float) -> Finding:
     call, function = _top(times, "polling_ns")
-    evidence = [f"Most is {call['description']}, which finds nothing while no rank is late."]
+    evidence = [f"The costliest is {call['description']}, which finds nothing while no rank is late."]
     return Finding("polling", cost, f"Polling{within(function)} takes {found.share(cost)}", evidence, None, function)
 
 
@@ -62,15 +68,19 @@ def _unexplained(found: Evidence, times: MpiTime, cost: float) -> Finding:
         call, function = _top(times, "moving_ns")
         evidence = [
             f"Calls go on after their partners have arrived, for longer than their sizes and quick calls account for. "
-            f"Most time is in {_rate(call)}. Shared cores look like this, and a task clock would show them."
+            f"The costliest is {_rate(call)}."
         ]
+        if np.isnan(found.threads["cpu_share"]).all():
+            evidence.append("Shared cores look like this, and a task clock in the trace would show them.")
     return Finding("unexplained", cost, f"Unexplained time in MPI takes {found.share(cost)}", evidence, None, function)
 
 
 def undivided(found: Evidence, cost: float) -> Finding:
     """For a run that cannot be replayed."""
     evidence = [
-        f"Most of the time in MPI is in {found.names.describe(site)}." for site, *_ in found.calls_of(MPI_KINDS)[:1]
+        f"The costliest call is {found.names.describe(site)}."
+        for site, *_ in found.calls_of(MPI_KINDS)[:1]
+        if found.activity.sites[site].event
     ]
     evidence.append(
         f"It cannot be split into waiting and transfer: {found.efficiency['not_measured']['ideal_runtime_ns']}."

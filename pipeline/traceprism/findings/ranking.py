@@ -1,7 +1,6 @@
 """The findings of a run, by the time they cost."""
 
 from pathlib import Path
-from typing import Any, cast
 
 from traceprism.findings import trends
 from traceprism.findings.devices import device_findings, outside_devices, replaces_host_findings
@@ -69,4 +68,4 @@ def _loop_scope(found: Evidence, region: Region, table: Path) -> Scope:
     step = -(-region["iterations"] // _SAMPLED) | 1  # odd, as programs often do something every 2^n or 10^n steps
     step += 2 * (step % 5 == 0)
     rows = read_iterations(table, trends.COLUMNS, region=region["id"], rows=slice(0, None, step))
-    return Scope(cast(Any, found.summary), found.threads, cast(Any, region), rows, region["iterations"] / length(rows))
+    return Scope(found.summary, region, rows, region["iterations"] / length(rows))

@@ -1,10 +1,11 @@
-"""The part of a run that a finding is about."""
+"""A finding before it is ranked, and the loop that a trend is about."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from traceprism.model.results.clustering import Cluster
-from traceprism.model.results.structure import main_loop
+from traceprism.model.results.structure import Region, main_loop
+from traceprism.model.results.summary import Measurements
 from traceprism.support.arrays import Columns
 
 
@@ -19,34 +20,25 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Scope:
-    """A top-level loop, or the whole run."""
+    """A loop and its iterations."""
 
-    summary: dict[str, Any]
-    threads: Columns  # the whole run's totals of the threads that have a state
-    region: dict[str, Any] | None = None
-    iterations: Columns | None = None  # of a very long loop, a sample
-    weight: float = 1.0  # the iterations that each of those stands for
-
-    @property
-    def name(self) -> str:
-        return f"loop {self.region['id']}" if self.region else "the run"
-
-    @property
-    def efficiency(self) -> Any:
-        return (self.region or self.summary)["efficiency"]
+    summary: Measurements
+    region: Region
+    iterations: Columns  # of a very long loop, a sample
+    weight: float  # the iterations that each of those stands for
 
     @property
     def runtime_ns(self) -> int:
-        return self.efficiency["runtime_ns"]
+        return self.region["efficiency"]["runtime_ns"]
 
-    def holds(self, cluster: dict[str, Any]) -> bool:
+    def holds(self, cluster: Cluster) -> bool:
         """Trends are taken over the longest loop, so only that loop's clusters can be told from the rest."""
         longest = main_loop(self.summary["regions"])
-        in_longest = bool(cluster["trend"]) and cluster["trend"]["share_in_loop"] > 0.5
-        return self.region is None or in_longest == (self.region is longest)
+        in_longest = cluster["trend"] is not None and cluster["trend"]["share_in_loop"] > 0.5
+        return in_longest == (self.region is longest)
 
     def share(self, time_ns: float) -> str:
-        return f"{time_ns / self.runtime_ns:.0%} of {self.name}"
+        return f"{time_ns / self.runtime_ns:.0%} of loop {self.region['id']}"
 
 
 def cluster_place(cluster: Cluster) -> str:

@@ -27,8 +27,6 @@ _MEASURES = {  # by cause: the column that shows it, and what it counts
 
 def trend_findings(scope: Scope, activity: Activity) -> Iterator[Finding]:
     """The findings about the iterations of a scope's loop, whose `iterations` have COLUMNS."""
-    if scope.iterations is None or scope.region is None:
-        return
     rows = scope.iterations
     usual = take(rows, ~rows["slow_because"].astype(bool))
     if length(usual) >= _PARTS and (slowing := _falling_ipc(scope, usual) or _slowing(scope, usual)):
@@ -58,7 +56,6 @@ def _extra_work(scope: Scope, activity: Activity, heavy: Columns, usual: Columns
 
 
 def _some(scope: Scope, rows: Columns) -> str:
-    assert scope.region
     about = "about " * (scope.weight > 1)
     return f"In {about}{round(scope.weight * length(rows)):,} of {counted(scope.region['iterations'], 'iteration')}"
 
@@ -122,9 +119,8 @@ def _slowing(scope: Scope, rows: Columns) -> Finding | None:
 
 def _growing_cluster(scope: Scope) -> list[str]:
     rising = [
-        cluster
+        ((trend["change"] or 0) * cluster["time_ns"], cluster_place(cluster))
         for cluster in scope.summary["clustering"]["clusters"]
-        if scope.holds(cluster) and cluster["trend"] and cluster["trend"]["direction"] == "rising"
+        if scope.holds(cluster) and (trend := cluster["trend"]) and trend["direction"] == "rising"
     ]
-    rising.sort(key=lambda cluster: -cluster["trend"]["change"] * cluster["time_ns"])
-    return [f"Most of the growth is in {cluster_place(cluster)}." for cluster in rising[:1]]
+    return [f"The cluster that grows most is {max(rising)[1]}."] if rising else []
