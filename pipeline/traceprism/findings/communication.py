@@ -46,7 +46,7 @@ def _rate(call: CallCost) -> str:
 
 def _transfer(found: Evidence, times: MpiTime, cost: float) -> Finding:
     call, function = _top(times, "moving_ns")
-    small = call["bytes"] < _LARGE_BYTES * call["calls"]
+    small = 0 < call["bytes"] < _LARGE_BYTES * call["calls"]
     evidence = [f"Waiting aside, the costliest call is {_rate(call)}{', which is latency' * small}."]
     title = f"The network and the MPI library take {found.share(cost)}" + f",{within(function)}" * bool(function)
     return Finding("transfer", cost, title, evidence, None, function)

@@ -28,7 +28,9 @@ def outside_focus(found: Evidence) -> tuple[Finding, bool]:
         evidence = [
             f"The last rank begins {format_duration(spread)} after the first. That is the launch, not the load."
         ]
-        return Finding("late_start", cost, f"A late start of {ranks} loses {share}", evidence, late[:MAX_RANKS]), False
+        cost = min(cost, spread)
+        title = f"A late start of {ranks} loses {cost / run['runtime_ns']:.0%} of the run"
+        return Finding("late_start", cost, title, evidence, late[:MAX_RANKS]), False
 
     where = "Start-up and other stretches outside " + (
         "the loops" if found.summary["focus"]["regions"] else "the focus"

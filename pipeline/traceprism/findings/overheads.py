@@ -18,6 +18,7 @@ _OVERHEADS = {  # by kind of finding: the kinds of call, and the words for them
 _HOST_OPERATIONS = (Operation.LAUNCH, Operation.DEVICE_WAIT, Operation.DEVICE_CALL)
 _RUNTIME_KINDS = (CallKind.THREADING, CallKind.OTHER)
 _SHARED_CORES = 0.75  # a thread that is on a CPU for less of its time has none to itself
+_LEAST_CORES = 0.5  # threads that use less between them do not compete: they sleep, or the counter misses time
 
 
 def overheads(found: Evidence, held_up_ns: float) -> Iterator[Finding]:
@@ -70,7 +71,13 @@ def gaps(found: Evidence, cost: float) -> Finding:
 def shares_cores(found: Evidence) -> bool:
     """Whether the ranks' first threads are mostly off a CPU. Other threads may well sleep between parallel regions."""
     shares = _first_shares(found)
-    return len(found.threads["rank"]) > 1 and len(shares) > 0 and bool(np.median(shares) < _SHARED_CORES)
+    fill_a_core = np.nansum(found.threads["cpu_share"]) >= _LEAST_CORES
+    return (
+        len(found.threads["rank"]) > 1
+        and len(shares) > 0
+        and bool(fill_a_core)
+        and bool(np.median(shares) < _SHARED_CORES)
+    )
 
 
 def _first_shares(found: Evidence) -> np.ndarray:

@@ -35,8 +35,11 @@ def trend_findings(scope: Scope, activity: Activity) -> Iterator[Finding]:
         yield _extra_work(scope, activity, heavy, usual)
     if length(usual) and length(held_up := take(rows, rows["slow_because"] == "noise")):
         cost = scope.weight * float(held_up["excess_ns"].sum())
-        evidence = [f"{_some(scope, held_up)} one rank is held up, with no more work to do. {_times(held_up)}"]
-        yield Finding("perturbation", cost, f"Iterations in which a rank is held up lose {scope.share(cost)}", evidence)
+        who = "rank" if len(activity.first_threads) > 1 else "thread"
+        evidence = [f"{_some(scope, held_up)} one {who} is held up, with no more work to do. {_times(held_up)}"]
+        yield Finding(
+            "perturbation", cost, f"Iterations in which a {who} is held up lose {scope.share(cost)}", evidence
+        )
 
 
 def _extra_work(scope: Scope, activity: Activity, heavy: Columns, usual: Columns) -> Finding:
@@ -44,11 +47,13 @@ def _extra_work(scope: Scope, activity: Activity, heavy: Columns, usual: Columns
     cause = max(WORK, key=lambda name: heavy["excess_ns"][heavy["slow_because"] == name].sum())
     typical = take(heavy, heavy["slow_because"] == cause)
     column, noun = _MEASURES[cause]
-    more, fewer = (_amount(column, np.median(rows[column])) for rows in (typical, usual))
+    more, fewer = (np.median(rows[column]) for rows in (typical, usual))
+    # In a loop whose work drifts, they may stand out from their neighbours and not from the whole.
+    amounts = f": about {_amount(column, more)} {noun}, against {_amount(column, fewer)}" if more > fewer else ""
     function = function_of_extra_calls(activity, typical, usual) if cause in ("inner_iterations", "calls") else None
     where = f" in {function}" if function else ""
     evidence = [
-        f"{_some(scope, heavy)} there is more work{where}: about {more} {noun}, against {fewer}.",
+        f"{_some(scope, heavy)} there is more work{where}{amounts or ' than in those around them'}.",
         _times(heavy),
     ]
     title = f"Extra work{where} in some iterations takes {scope.share(cost)}"

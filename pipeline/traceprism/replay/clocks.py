@@ -56,6 +56,16 @@ def shift(state: State, rank: int, delay: int) -> None:
         state.offset[U(rank), lane] += delay
 
 
+@rare_kernel
+def keep_time(state: State, rank: int, time: int, busy: int) -> None:
+    """Count the last `busy` before `time` as outside MPI, in each lane only as far back as its latest edge."""
+    state.ranks[rank].outside += busy
+    for lane in range(len(state.lanes)):
+        earlier = max(state.lanes[lane].start - (time - busy), 0)
+        state.offset[rank, lane] -= earlier
+        state.marked[rank, lane] += earlier
+
+
 @tight_kernel
 def transfer_time(tables: Tables, size: int) -> int:
     return np.int64(tables.network.latency_ns + tables.network.ns_per_byte * max(size, 0))  # type: ignore[return-value]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from traceprism.replay import collectives, messages
-from traceprism.replay.clocks import advance, book_wait, restart_lane, shift, time_outside
+from traceprism.replay.clocks import advance, book_wait, keep_time, restart_lane, shift, time_outside
 from traceprism.replay.messages import Messages
 from traceprism.replay.state import (
     BUSY,
@@ -137,7 +137,7 @@ def _count_call(state: State, tables: Tables, totals: Totals, number: int, time:
     rank, does, slot = state.ranks[U(thread.rank)], thread.does, U(thread.slot)
     busy = time - max(thread.entry, thread.until)
     if does & Does.KEEPS_TIME:
-        rank.outside += busy
+        keep_time(state, thread.rank, time, busy)
     looking = does & Does.LOOKS and not thread.arrivals and thread.until == NEVER
     if tables.network.as_measured and not looking:  # looking counts once it has turned out not to be waiting
         shift(state, thread.rank, (0 if does & Does.KEEPS_TIME else busy) + (0 if does & Does.LOCAL else thread.looked))
@@ -169,7 +169,7 @@ def pass_anchor(state: State, tables: Tables, totals: Totals, number: int) -> No
     for at in range(len(state.threads)):
         thread = state.threads[at]
         thread.started = thread.looked = thread.sent = thread.has_waited = 0
-        thread.in_focus, thread.looked_outside = sweep.in_focus, NEVER
+        thread.in_focus, thread.looked_outside = sweep.in_focus & (thread.entry >= sweep.focus_edge), NEVER
         if thread.awaited_until != NEVER:
             state.awaited[at, :], thread.awaited_until = NEVER, NEVER
     for at in range(len(state.ranks)):
@@ -231,7 +231,7 @@ def _take_rare_event(rows: Rows, state: State, tables: Tables, totals: Totals, k
         restart_lane(state, tables, totals, lane, time)
         state.lanes[lane].edge = edge
         if lane == tables.focus_lane:
-            state.sweep[0].in_focus = tables.edge_owner[edge] == FOCUS
+            state.sweep[0].in_focus, state.sweep[0].focus_edge = tables.edge_owner[edge] == FOCUS, time
     else:
         rank = state.ranks[row if kind == FINISH else state.threads[rows.bursts[0][row]].rank]
         advance(rank, time)

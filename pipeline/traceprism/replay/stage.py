@@ -83,7 +83,7 @@ def replay_run(
     reasons = [*doubts, *(doubts[FOCUS if focus[0]["regions"] else RUN] for _ in regions)]
     for number, (whole, reason) in enumerate(zip(wholes, reasons, strict=True)):
         outside = replayed.totals.outside[number, rank] if replayed else None
-        time = None if reason else int(ideal[number].sum())
+        time = None if reason else _with_local_calls(int(ideal[number].sum()), whole["useful_max_ns"], activity)
         completed.append(
             complete_efficiency(whole, time, reason, outside, threaded=len(activity.first_threads) < len(rank))
         )
@@ -126,6 +126,12 @@ def find_obstacle(store: Store, activity: Activity) -> str | None:
     if manifest.faults.get("unmatched_sends", 0) > _UNMATCHED_SHARE * manifest.records["messages"] + manifest.ranks:
         return "the trace does not show where many of its messages were received"
     return None
+
+
+def _with_local_calls(ideal_ns: int, useful_max_ns: int, activity: Activity) -> int:
+    """Some tracers leave calls such as MPI_Comm_rank within useful time, while the replay takes no time for them."""
+    local_ns = sum(site.total_ns for site in activity.index.sites if site.operation == Operation.LOCAL)
+    return max(ideal_ns, min(useful_max_ns, ideal_ns + local_ns))
 
 
 def _doubt(replayed: Replayed, activity: Activity, scope: int, runtime_ns: int) -> str | None:

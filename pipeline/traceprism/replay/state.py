@@ -127,7 +127,8 @@ SWEEP = _record(
     "ranks open_calls",
     "streak streak_group streak_begin",  # entries to one group's synchronising collective with no exit between them
     "anchors time",  # how many there have been, and the latest
-    "in_focus waits",  # whether it is now, and the rows in the table of waits
+    "in_focus focus_edge",  # whether it is now, and since when
+    "waits",  # the rows in the table of waits
 )
 # Sums by site: its calls, the time in which they did not wait, the part of that in calls whose partners the trace does
 # not show, and the bytes that they received or passed.

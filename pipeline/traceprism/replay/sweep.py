@@ -162,6 +162,7 @@ def _initial_state(plan: ReplayPlan, time: int) -> s.State:
     lanes["edge"][plan.tables.edge_lane[:earlier]] = np.arange(earlier)  # the last one stays
     sweep["ranks"] = plan.active_ranks
     sweep["in_focus"] = plan.tables.edge_owner[lanes["edge"][plan.tables.focus_lane]] == s.FOCUS
+    sweep["focus_edge"] = plan.edge_time[lanes["edge"][plan.tables.focus_lane]]
     members = len(plan.tables.members) * plan.has_calls(s.Does.JOINS)
     posts, entries = _ring(len(ranks), plan.lanes), _ring(members, plan.lanes)
     return s.State(
