@@ -86,6 +86,28 @@ def test_epoch_loses_its_time_before_mpi_init_and_its_loop_in_exchanges(studied)
     assert studied("epoch-*", scope="loop")[0]["losses"][0]["name"] == "MPI_Sendrecv"
 
 
+def test_epochs_limit_is_its_start_up_and_its_loop_scales_fifteenfold(studied):
+    study, _ = studied("epoch-*")
+    assert (study["limit"]["factor"], study["limit"]["share"] > 0.75) == ("outside_loops", True)
+    assert study["runs"][-1]["loop_speedup"] == pytest.approx(15, abs=0.1)
+
+
+def production(*names):
+    return [SHARED / "cases" / "production" / name / f"{name}.prv.gz" for name in names]
+
+
+def test_petscs_loop_has_the_speedup_that_its_markers_gave(tmp_path):
+    study = traceprism.scaling(production("petsc-1", "petsc-2"), tmp_path, kind="strong")
+    assert study["runs"][1]["loop_speedup"] == pytest.approx(0.64, abs=0.02)
+
+
+def test_meep_with_an_imbalance_is_slower_in_its_loop(tmp_path):
+    study = traceprism.compare(production("meep-even-4", "meep-imb-4"), tmp_path)
+    assert study["scope"] == "loop"
+    assert study["difference"]["ratio"] == pytest.approx(1.32, abs=0.2)  # by the markers; the first step has no call
+    assert study["difference"]["whole_ratio"] == pytest.approx(1.915, abs=0.001)
+
+
 def test_synthetic_series_are_covered_and_halve_amdahls_error():
     argv = [sys.executable, "-B", ROOT / "benchmarks" / "scaling.py", "--series", "40"]
     text = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=300).stdout
