@@ -73,9 +73,11 @@ def cluster_code(nodes: Sequence[Node], times: np.ndarray, sampled: Container[in
     """From the time of a cluster's example bursts by node. The time of a `sampled` node is that of other functions."""
     shares, first = Counter[str](), dict[str, Node]()
     for number in np.argsort(-times, kind="stable")[: np.count_nonzero(times)].tolist():
-        if (function := nodes[number].function) and number not in sampled:
+        node = nodes[number]
+        is_kernel = node.on_device and node.parent != NO_PARENT
+        if (function := node.name if is_kernel else node.function) and number not in sampled:
             shares[function] += times[number] / times.sum()
-            first.setdefault(function, nodes[number])
+            first.setdefault(function, node)
     if not (leading := [name for name, share in shares.most_common(3) if share >= _MENTIONED]):
         return {"function": None, "words": None}
     node, covers = first[leading[0]], sum(shares[name] for name in leading)

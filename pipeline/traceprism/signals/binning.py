@@ -8,6 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from traceprism.model.operations import MPI_KINDS, PERTURBING_KINDS, kind_mask
+from traceprism.model.tracks import TrackKind
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, map_tasks, reduce_tree, task
 from traceprism.signals.kernels import integrate
@@ -18,6 +19,7 @@ from traceprism.support.arrays import Columns
 
 MEANINGS = {
     "computing": "threads computing",
+    "devices_computing": "streams of devices that run a computing kernel",
     "burst_length": "summed length in ns of the bursts in progress",
     "ipc": "instructions per cycle of the bursts in progress",
     "in_mpi": "threads in an MPI call",
@@ -108,7 +110,10 @@ def _sources(store: Store, activity: Activity) -> list[_Source]:
 
     largest = {"computing": times(manifest.threads), "burst_length": times(manifest.threads * (span.end - span.begin))}
     largest |= {name: total(activity.index.counter_totals[name]) for name in counters}
-    sources = [_Source(activity.bursts, interval + counters, _burst_heights, largest)]
+    burst_heights: Callable[[Columns], np.ndarray] = _burst_heights
+    if (is_stream := activity.tracks["kind"] == TrackKind.DEVICE_STREAM).any():
+        largest["devices_computing"], burst_heights = largest["computing"], partial(_with_devices, is_stream)
+    sources = [_Source(activity.bursts, interval + counters, burst_heights, largest)]
     kinds = {site.kind for site in activity.index.sites}
     shown = {name: own for name, own in (("in_mpi", MPI_KINDS), ("perturbed", PERTURBING_KINDS)) if kinds & {*own}}
     if shown:
@@ -129,6 +134,12 @@ def _burst_heights(bursts: Columns) -> np.ndarray:
         per_ns = ((bursts["instructions"] >= 0) & (bursts["cycles"] >= 0)) / heights[1]
         heights[2], heights[3] = bursts["instructions"] * per_ns, bursts["cycles"] * per_ns
     return heights
+
+
+def _with_devices(is_stream: np.ndarray, bursts: Columns) -> np.ndarray:
+    """A kernel counts in a last signal of its own, and in none of the hosts'."""
+    kernels = is_stream[bursts["thread"]]
+    return np.vstack([_burst_heights(bursts) * ~kernels, kernels])
 
 
 def _call_heights(by_kind: np.ndarray, calls: Columns) -> np.ndarray:

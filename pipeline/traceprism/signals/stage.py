@@ -59,6 +59,8 @@ def _create(root: zarr.Group, name: str, grid: Grid, signals: list[str], ranks: 
     if ranks:
         coordinates |= {"rank": np.arange(ranks), "frequency_hz": np.fft.rfftfreq(grid.shape[1], grid.width / 1e9)}
         contents["spectrum"] = "frequency_hz", "power of `computing`; it sums to the variance"
+        if "devices_computing" in signals:
+            contents["device_spectrum"] = "frequency_hz", "power of `devices_computing`"
     for dimension, values in coordinates.items():
         group.create_array(dimension, data=values, chunks=values.shape, dimension_names=[dimension])
     arrays = {}
@@ -86,7 +88,10 @@ def _write_band(signals: Columns, *, arrays: dict[str, zarr.Array], grid: Grid, 
     """Returns the ranks' spectral signatures, per thread."""
     assert grid.ranks is not None
     rows, power = slice(grid.ranks.start, grid.ranks.stop), power_spectrum(signals["computing"])
-    for name, values in (signals | {"spectrum": power}).items():
+    spectra = {"spectrum": power}
+    if "devices_computing" in signals:
+        spectra["device_spectrum"] = power_spectrum(signals["devices_computing"])
+    for name, values in (signals | spectra).items():
         arrays[name][rows] = values
     threads = np.bincount(store.threads["rank"], minlength=rows.stop)[rows]
     return signatures(signals["computing"]) / threads.clip(min=1)[:, None]
