@@ -235,3 +235,26 @@ def test_a_run_without_devices_has_none(analysed_example):
     result = traceprism.open_result(analysed_example[0])
     assert result["devices"] is result["collectives"] is result["efficiency"]["device"] is None
     assert result.devices().to_arrow().num_rows == 0
+
+
+def test_kernels_have_their_own_signal_and_clusters(tmp_path):
+    result = analysed(training(12, load=880).write(tmp_path / "t.json"))
+    signals = result.rank_signals()
+    assert float(signals["devices_computing"].mean()) == pytest.approx(0.5, abs=0.01)
+    assert float(signals["computing"].mean()) == pytest.approx(0.46, abs=0.02)
+    power = signals["device_spectrum"][0]
+    assert float(power.idxmax("frequency_hz")) == pytest.approx(1 / 0.002, rel=0.05)
+    clusters = {cluster["function"]: cluster["mean_duration_ns"] for cluster in result["clustering"]["clusters"]}
+    assert (clusters["gemm_kernel"], clusters["gemm_backward_kernel"]) == (600_000, 300_000)
+
+
+def test_studies_are_about_the_devices(tmp_path):
+    runs = [
+        analysed(write_ranks(tmp_path / f"run-{ranks}", [training(12, load=load) for _ in range(ranks)]))
+        for ranks, load in [(1, 130), (2, 880)]
+    ]
+    study = traceprism.scaling(runs, tmp_path / "scaling", kind="weak", scope="run")
+    assert [(run["threads"], round(run["parallel_efficiency"], 9)) for run in study["runs"]] == [(1, 0.8), (2, 0.5)]
+    assert study["runs"][1]["computation_scalability"] == pytest.approx(1) and "devices" in study["notes"][-1]
+    parts = traceprism.compare(runs, tmp_path / "pair", scope="run")["difference"]["parts"]
+    assert parts and all(min(part["time_ns"]) >= 0 for part in parts)

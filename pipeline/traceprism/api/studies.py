@@ -25,6 +25,7 @@ from traceprism.settings.model import Settings
 from traceprism.spans.activity import Activity
 from traceprism.structure import iterations
 from traceprism.studies.comparison import compare_runs
+from traceprism.studies.devices import by_devices
 from traceprism.studies.runs import Run
 from traceprism.studies.scope import KINDS, SCOPES
 from traceprism.studies.series import scale_runs
@@ -146,7 +147,7 @@ def _study[S](kind: _Kind[S], options: list[str], given: Paths, output: str | Pa
                 folder = workspace.claim(_RUNS) / f"{plain_name(_name(path))}-{identity}"
                 analyze(path, folder, settings)
             runs.append(_load(label, path, folder.resolve(), workspace.path.resolve()))
-        document = build(runs)
+        document = build(by_devices(runs))
         tables = {workspace.claim(file): table for file, table in tabulate(document).items()}
         page = workspace.claim(f"{name}.html")
         (result := workspace.claim(f"{name}.json")).unlink(missing_ok=True)  # it vouches for the other files

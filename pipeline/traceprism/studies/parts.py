@@ -90,7 +90,7 @@ def _totals(run: Run) -> tuple[Counter[str], Counter[str], Counter[int]]:
         profile = run.activity.index.profile() if run.activity else run.summary["profile"]
         calls = [(row["name"], row["kind"], row["total_ns"], row["calls"]) for row in profile]
     for name, kind, time, count in calls:
-        if kind in _OUTSIDE:
+        if kind in _OUTSIDE and not run.on_devices:  # a host's calls overlap its devices' kernels
             times[name] += time
             counts[name] += count
     return times, counts, clusters

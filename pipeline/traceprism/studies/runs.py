@@ -46,6 +46,7 @@ class Run:
     call_tree: Path | None = None  # its stage's folder, if the run has a tree
     shared: SharedLoop | None = None  # its part in the main loop that all runs of the study have
     per_iteration: bool = False  # that loop's mean iteration stands for the run
+    on_devices: bool = False  # its summary's efficiencies are those of its devices
 
     @property
     def loop(self) -> Region | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from traceprism.model.results.structure import is_doubtful
 from traceprism.model.results.studies import Overview, ScalingKind
+from traceprism.studies.devices import DEVICES_NOTE
 from traceprism.studies.parts import lacks_detail
 from traceprism.studies.runs import Run, work_of
 from traceprism.studies.shared_loop import with_shared_loop
@@ -77,6 +78,7 @@ def overview(runs: list[Run], notes: list[str]) -> Overview:
     """The fields that both kinds of study have."""
     partial = [f"{run.label} is partial: {run.salvaged}" for run in runs if run.salvaged]
     bare = [f"{run.label} has no tables, so its loop's time is not split up." for run in runs if lacks_detail(run)]
+    bare += [DEVICES_NOTE] * runs[0].on_devices
     crowded = [run.label for run in runs if any(found["kind"] == "descheduled" for found in run.summary["findings"])]
     if crowded:
         notes = [
