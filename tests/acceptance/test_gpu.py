@@ -1,5 +1,6 @@
 """Real traces of GPU runs, against exact sums and what is known of each."""
 
+import gzip
 import json
 from functools import cache
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import traceprism
+from traceprism.model.results.structure import main_loop
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 CASES = SHARED / "cases/gpu"
@@ -71,3 +73,33 @@ def test_waiting_for_a_device_is_not_serialisation(analysed):
     assert [(finding["kind"], finding["function"]) for finding in findings] == [
         ("synchronisation", "cuStreamSynchronize")
     ]
+
+
+STEPS = {
+    name: reference["ranks"]["0"]["steps"]
+    for name, reference in REFERENCES.items()
+    if reference["ranks"].get("0", {}).get("steps")
+}
+UNMARKED = {
+    "nsys-cloverleaf": 10,
+    "nsys-saxpy-mpi": 5,
+    "otf2-cloverleaf-openacc-2": 25,
+    "otf2-jacobi-cuda-gpu-2": 1000,
+    "otf2-cuda-simple-2": 10,
+}
+
+
+@pytest.mark.parametrize(("name", "steps"), (STEPS | UNMARKED).items())
+def test_the_steps_are_the_main_loop(analysed, name, steps):
+    assert main_loop(analysed(name)["regions"])["iterations"] == steps
+
+
+@pytest.mark.parametrize("name", [name for name, steps in STEPS.items() if steps >= 5])
+def test_steps_are_found_without_their_marks(tmp_path, name):
+    (tmp_path / "run").mkdir()
+    for file in (CASES / name).iterdir():
+        trace = json.loads(gzip.decompress(file.read_bytes()))
+        trace["traceEvents"] = [event for event in trace["traceEvents"] if "ProfilerStep" not in event.get("name", "")]
+        (tmp_path / "run" / file.stem).write_text(json.dumps(trace))
+    regions = traceprism.analyze(tmp_path / "run", tmp_path / "out")["regions"]
+    assert main_loop(regions)["iterations"] == STEPS[name]

@@ -256,5 +256,17 @@ def test_studies_are_about_the_devices(tmp_path):
     study = traceprism.scaling(runs, tmp_path / "scaling", kind="weak", scope="run")
     assert [(run["threads"], round(run["parallel_efficiency"], 9)) for run in study["runs"]] == [(1, 0.8), (2, 0.5)]
     assert study["runs"][1]["computation_scalability"] == pytest.approx(1) and "devices" in study["notes"][-1]
-    parts = traceprism.compare(runs, tmp_path / "pair", scope="run")["difference"]["parts"]
+    parts = traceprism.compare(runs, tmp_path / "pair", scope="run")["difference"]["changes"]
     assert parts and all(min(part["time_ns"]) >= 0 for part in parts)
+
+
+def test_marked_steps_are_on_the_time_of_a_device_that_runs_behind(tmp_path):
+    rank = Rank()
+    rank.work("before recording", 1000, 1000, launched=False)
+    for step in range(3):
+        rank.span(f"ProfilerStep#{step}", 1000 + 100 * step, 100, "user_annotation")
+        rank.work("k", 2000 + 1000 * step, 1000, launched=1010 + 100 * step)
+    rank.work("after recording", 5000, 500, launched=False)
+    result = analysed(rank.write(tmp_path / "t.json"))
+    steps = rows(result.device_steps(), "begin_ns", "end_ns", "compute_ns")
+    assert steps == [(10**6 * step, 10**6 * (step + 1), 10**6) for step in (1, 2, 3)]

@@ -10,6 +10,7 @@ from traceprism.clustering.features import APART, SITES, context_keys
 from traceprism.clustering.fitted import Fitted
 from traceprism.clustering.sampling import Sample
 from traceprism.model.contexts import Site
+from traceprism.model.operations import Operation
 
 _ALIKE = np.log(2)  # in every feature
 _ALIKE_BY_CALL = np.log(5)  # in duration, if next to the same call
@@ -40,6 +41,10 @@ def alike_clusters(fitted: Fitted, kept: Sample, sites: Mapping[int, Site]) -> n
             place = np.array([*codes, np.nan])[context]
             common += place[:, None] == place
         alike = (alike + common * (distances <= _ALIKE_BY_CALL)) / 3
+        # A kernel is one phase only with itself: not with another, and not with what a host does meanwhile.
+        entered = [sites.get(key) for key in kept.bursts["site_before"][rows].tolist()]
+        kernel = np.array([*(site.site if site and site.operation == Operation.KERNEL else 0 for site in entered), 0])
+        alike *= kernel[context, None] == kernel[context]
     alike[0, :] = alike[:, 0] = 0
     return alike
 

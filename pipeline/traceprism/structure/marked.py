@@ -7,13 +7,14 @@ from traceprism.runtime.graph import compute, map_tasks, reduce_tree
 from traceprism.spans.activity import Activity
 from traceprism.store.store import EVENTS, Store, scan_events
 from traceprism.store.tables import Table
+from traceprism.structure.device_time import on_device_time
 from traceprism.structure.loops import Evidence, Loop
 from traceprism.support.arrays import Columns, concat, take
 from traceprism.support.errors import InputError
 
 
 def step_loop(store: Store, activity: Activity) -> Loop | None:
-    """The outermost steps of the first track that has any, however few."""
+    """The outermost steps of the first track that has any, however few, on the time of its device if it has one."""
     sites = [site.site for site in activity.index.sites if site.operation == Operation.STEP]
     if not sites:
         return None
@@ -21,7 +22,13 @@ def step_loop(store: Store, activity: Activity) -> Loop | None:
     steps = take(steps, np.lexsort((-steps["end_ns"], steps["begin_ns"])))
     begin, end = steps["begin_ns"], steps["end_ns"].clip(max=store.span.end)
     kept = (begin >= np.r_[0, np.maximum.accumulate(end)[:-1]]) & (begin < end)
-    return Loop.timed(begin[kept], end[kept], Evidence.STEPS, 1.0) if kept.any() else None
+    if not kept.any():
+        return None
+    marks = np.column_stack([begin[kept], end[kept]]).ravel()
+    begin, end = on_device_time(store, activity, int(steps["thread"][0]), marks).reshape(-1, 2).T
+    if (begin >= end).any():  # some step launches nothing, and is over before its device catches up
+        begin, end = marks.reshape(-1, 2).T
+    return Loop.timed(begin.copy(), end.copy(), Evidence.STEPS, 1.0)
 
 
 def _steps(calls: Table, *, sites: list[int]) -> Columns:
