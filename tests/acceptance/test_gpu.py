@@ -51,8 +51,8 @@ def test_a_starved_device_waits_for_the_data_loader(analysed):
 
 
 @pytest.mark.parametrize(("name", "share"), [("dlrm-8", 0.96), ("resnet-ddp-4", 0.91), (RUNS[-2], 0.54)])
-def test_waiting_is_each_duration_less_the_shortest(analysed, name, share):
-    found = analysed(name)["collectives"]
+def test_waiting_is_each_duration_less_the_shortest(tmp_path, name, share):
+    found = traceprism.analyze(CASES / name, tmp_path, traceprism.load_settings(None, ["focus.begin=0"]))["collectives"]
     assert found["waiting_ns"] / (found["waiting_ns"] + found["transfer_ns"]) == pytest.approx(share, abs=0.02)
 
 

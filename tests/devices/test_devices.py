@@ -270,3 +270,10 @@ def test_marked_steps_are_on_the_time_of_a_device_that_runs_behind(tmp_path):
     result = analysed(rank.write(tmp_path / "t.json"))
     steps = rows(result.device_steps(), "begin_ns", "end_ns", "compute_ns")
     assert steps == [(10**6 * step, 10**6 * (step + 1), 10**6) for step in (1, 2, 3)]
+
+
+def test_steps_are_found_in_the_kernels_where_the_host_only_launches(tmp_path):
+    rank = Rank()
+    for number, name in enumerate(9 * ["flux", "halo", "advect", "halo", "viscosity", "timestep"]):
+        rank.work(name, 1000 + 100 * number, 90)
+    assert [loop["iterations"] for loop in analysed(rank.write(tmp_path / "t.json"))["regions"]] == [9]

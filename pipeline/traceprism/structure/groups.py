@@ -8,6 +8,7 @@ import numpy as np
 
 from traceprism.model.contexts import Site
 from traceprism.model.operations import Operation
+from traceprism.model.tracks import TrackKind
 from traceprism.model.window import Window
 from traceprism.runtime.graph import MAX_TASKS, compute, map_tasks, reduce_tree
 from traceprism.signals.spectra import group_ranks
@@ -55,8 +56,14 @@ def reads_calls(activity: Activity, thread: int) -> bool:
 
 
 def leading_threads(activity: Activity, min_tokens: int) -> np.ndarray:
-    """Of each rank, the first thread with so long a sequence."""
-    working = np.flatnonzero(token_counts(activity) >= min_tokens)
+    """Of each rank, the first thread with so long a sequence, or its busiest stream where kernels tell more.
+
+    They do if they have more names than the hosts' calls, as when a host only launches and waits.
+    """
+    working, sites = np.flatnonzero(token_counts(activity) >= min_tokens), activity.index.sites
+    if 2 * sum(site.operation == Operation.KERNEL for site in sites) > len(sites):
+        is_stream = activity.tracks["kind"][working] == TrackKind.DEVICE_STREAM
+        working = working[np.argsort(-activity.thread_totals["useful_ns"][working] * is_stream, kind="stable")]
     return working[np.unique(activity.thread_totals["rank"][working], return_index=True)[1]]
 
 
