@@ -81,7 +81,6 @@ STEPS = {
     if reference["ranks"].get("0", {}).get("steps")
 }
 UNMARKED = {
-    "nsys-cloverleaf": 10,
     "nsys-saxpy-mpi": 5,
     "otf2-cloverleaf-openacc-2": 25,
     "otf2-jacobi-cuda-gpu-2": 1000,

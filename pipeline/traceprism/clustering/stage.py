@@ -61,7 +61,7 @@ def cluster_bursts(
     tally = label_bursts(activity.bursts, plan, folder)
     labels.write_index(folder, tally.parts, len(fitted.times) - 1, _plotted(tally.examples, fitted.space))
 
-    ranks = np.unique(rank[activity.active_threads])
+    ranks = np.union1d(rank[activity.active_threads], rank[activity.thread_totals["bursts"] > 0])
     describer = Describer(
         plan, tally, activity.sites, Names(activity), ranks, iteration_numbers, _focus_times(tally, outside)
     )
