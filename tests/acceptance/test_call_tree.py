@@ -37,6 +37,7 @@ def test_the_tree_adds_up(analysed, name):
     except traceprism.InputError as error:
         assert "nothing to analyse" in str(error)
         return
+    assert result["violations"] == []
     activity, trace = Activity(result.path / "bursts"), result["trace"]
     run, focus = (Tree.read(result.path / "call_tree", scope) for scope in ("run", "focus"))
     threads = len(activity.active_threads)
