@@ -19,6 +19,7 @@ COLUMNS = ["iteration", "begin_ns", "end_ns", *_SUMMED]
 MAX_SHARE = 0.2  # of a loop's time, once it has enough iterations to choose from
 _ENOUGH = 20  # iterations
 _FACTORS = ("parallel_efficiency", "load_balance", "communication_efficiency")
+_SHIFTS = 0.5 ** np.arange(1, 8)  # of an iteration
 _MEASURED = 6  # candidates of each length that are measured exactly
 
 
@@ -73,7 +74,34 @@ def representative(
     tried = tried or _measure(activity, region, rows, [(int(rows["runtime_ns"].argmin()), 1)])
     if count or length(rows) < _ENOUGH:
         return min(tried, key=lambda excerpt: excerpt.misfit)
-    return min(tried, key=lambda excerpt: abs(excerpt.error["parallel_efficiency"] or 0))
+    best = min(tried, key=_efficiency_error)
+    if _efficiency_error(best) <= 2 * tolerance:
+        return best
+    return min([best, *_at_other_phases(activity, region, rows, best)], key=_efficiency_error)
+
+
+def _efficiency_error(excerpt: Excerpt) -> float:
+    return abs(excerpt.error["parallel_efficiency"] or 0)
+
+
+def _at_other_phases(activity: Activity, region: MeasuredRegion, rows: Columns, near: Excerpt) -> list[Excerpt]:
+    """As many iterations as `near`, begun a little earlier or later. Where an iteration begins is a convention."""
+    first, edges = near.first + 1 - int(rows["iteration"][0]), np.append(rows["begin_ns"], rows["end_ns"][-1])
+    starts = first + np.r_[-_SHIFTS, _SHIFTS]
+    starts = starts[(starts >= 0) & (starts + near.iterations <= length(rows))]
+    times = np.interp([starts, starts + near.iterations], np.arange(len(edges)), edges - edges[0]).astype(np.int64)
+    short = times[1] - times[0] <= MAX_SHARE * region["efficiency"]["runtime_ns"]
+    windows = [np.array([window]) + edges[0] for window in times.T[short]]
+    excerpts = []
+    for start, ((begin, end),), measured in zip(
+        starts[short], windows, measure(activity, windows, "representative", calls=False), strict=True
+    ):
+        perturbed = int(rows["perturbed"][int(start) : int(start) + near.iterations + 1].sum())
+        error = errors_of(measured.usage.efficiency(), region, near.iterations)
+        excerpts.append(
+            Excerpt(near.first - first + int(start), near.iterations, int(begin), int(end), perturbed, error)
+        )
+    return excerpts
 
 
 def _tiers(total: int, count: int | None, nested: bool) -> Iterator[tuple[list[int], bool]]:

@@ -66,8 +66,8 @@ def _some(scope: Scope, rows: Columns) -> str:
 
 
 def _times(rows: Columns) -> str:
-    slow, usual = rows["runtime_ns"].mean(), (rows["runtime_ns"] - rows["excess_ns"]).mean()
-    return f"Such an iteration takes {format_duration(slow)}, and those around it {format_duration(usual)}."
+    slow, excess = (format_duration(rows[name].mean()) for name in ("runtime_ns", "excess_ns"))
+    return f"Such an iteration takes {slow}, of which that accounts for {excess}."
 
 
 def _amount(column: str, value: float) -> str:

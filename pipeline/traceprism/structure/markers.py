@@ -88,7 +88,9 @@ def _mended(marks: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         last, ahead = kept[count - 1], at
         while ahead < len(marks) and marks[ahead] - last <= _MENDED * size and (marks[ahead] - last) % size:
             ahead += 1
-        if ahead == len(marks) or marks[ahead] - last > _MENDED * size or ahead - at > _MENDED:
+        gap = marks[at] - last
+        new_rhythm = 1 < at < len(marks) - 1 and marks[at + 1] - marks[at] == gap == marks[at - 1] - marks[at - 2]
+        if new_rhythm or ahead == len(marks) or marks[ahead] - last > _MENDED * size or ahead - at > _MENDED:
             kept[count], count, at = marks[at], count + 1, at + 1
             continue
         for position in range(last + size, marks[ahead] + 1, size):

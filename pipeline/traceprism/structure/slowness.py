@@ -33,10 +33,12 @@ def slow_causes(rows: Columns, position: np.ndarray, threads: int) -> tuple[np.n
         "untraced": rows["untraced_ns"] > 2 * np.median(rows["untraced_ns"]) + _NOTICEABLE * runtime,
         "io": io > 2 * np.median(io) + _NOTICEABLE,
     }
+    more: Columns = {}
     if slow.any():
         counts = {"inner_iterations": rows["inner_iterations"], "calls": rows["calls"]}
         counts["instructions"] = np.nan_to_num(rows["useful_instructions"])
-        tests |= {name: slow & (_excess(count + 1.0, position) >= _EXPLAINS * excess) for name, count in counts.items()}
+        more = {name: _excess(count + 1.0, position) for name, count in counts.items()}
+        tests |= {name: slow & (ratio >= np.minimum(_EXPLAINS * excess, np.log(2))) for name, ratio in more.items()}
         total, most = (rows[name] + 1.0 for name in ("useful_total_ns", "useful_max_ns"))
         total, most = (time * (1 - np.exp(-_excess(time, position))) for time in (total, most))
         computes = most >= _EXPLAINS * lost
@@ -48,6 +50,10 @@ def slow_causes(rows: Columns, position: np.ndarray, threads: int) -> tuple[np.n
         tests["noise"] = outlier & computes & (~together | ((threads == 1) & (counts["instructions"] > 0)))
         tests["unexplained"] = outlier
     cause = np.select(list(tests.values()), [CAUSES.index(name) + 1 for name in tests]).astype(np.int8)
+    for name, ratio in more.items():  # more work accounts for no more time than its share
+        lost = np.where(
+            cause == CAUSES.index(name) + 1, np.minimum(lost, (runtime - lost) * np.expm1(ratio) * SLOW), lost
+        )
     return cause, (lost.clip(min=0) * (cause > 0)).astype(np.int64)
 
 
