@@ -80,4 +80,39 @@ def test_export_returns_every_record(name, tmp_path):
 def test_loops_are_found_and_cuts_are_faithful(results):
     score = tool("score_structure.py", *(path.parent for path in TRACES.values()), "--results", results)
     assert score["found"] == score["faithful"] == score["cases"] >= 21
-    assert score["loops_matched"] >= 0.85 * score["loops"]
+    assert score["clean"] >= score["cases"] - 1
+
+
+def test_loops_of_production_runs_are_clean_and_their_cuts_faithful(results):
+    score = tool("score_structure.py", *sorted(SHARED.glob("cases/production/*")), "--results", results)
+    assert min(score["found"], score["clean"], score["faithful"]) >= score["cases"] - 1 >= 9
+
+
+@pytest.mark.parametrize(
+    ("case", "counts"),
+    [
+        ("faults/loops-in-a-row", [46, 23, 28, 52, 52, 30, 20, 50, 25, 30]),
+        ("faults/phantom-outer-loop", [200]),
+        ("faults/recursion", [10]),
+        ("faults/master-worker", [pytest.approx(5000, rel=0.02)]),
+        ("gpu/otf2-jacobi-cuda-gpu-2", [1000]),
+    ],
+)
+def test_loops_that_are_easily_invented_split_or_merged(case, counts, tmp_path):
+    regions = traceprism.analyze(trace_of(case), tmp_path / "out")["regions"]
+    assert [region["iterations"] for region in regions] == counts
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "function"),
+    [("planted/extra-work-a", "extra_work", "solve_pressure"), ("faults/growing-work-called-noise", "slowing", None)],
+)
+def test_work_is_not_called_noise(case, kind, function, tmp_path):
+    findings = traceprism.analyze(trace_of(case), tmp_path / "out")["findings"]
+    assert (findings[0]["kind"], findings[0]["function"]) == (kind, function)
+    assert "perturbation" not in [finding["kind"] for finding in findings]
+
+
+def trace_of(case):
+    folder = SHARED / "cases" / case
+    return next(path for path in sorted(folder.iterdir()) if path.name.endswith((".prv", ".prv.gz", ".otf2")))

@@ -42,7 +42,7 @@ class Candidate:
 
     @cached_property
     def duration(self) -> np.ndarray:
-        return self.sequence.ready[self.after] - self.sequence.ready[self.first]
+        return self.sequence.ready.take(self.after) - self.sequence.ready.take(self.first)
 
     @cached_property
     def time(self) -> int:

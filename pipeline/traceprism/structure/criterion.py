@@ -10,7 +10,7 @@ import numpy as np
 from traceprism.structure.loops import Evidence
 from traceprism.structure.markers import Marker
 from traceprism.structure.sequence import Sequence
-from traceprism.support.jit import kernel, tight_kernel
+from traceprism.support.jit import kernel
 
 # An edge of the flow graph that falls at random, once a segment on average, is there exactly once with chance 1/e.
 SHARED_EDGE_BITS = 1.44
@@ -34,7 +34,7 @@ def link_bits(sequence: Sequence, marker: Marker) -> np.ndarray:
     Control flow outranks timing. Uneven times count little or nothing against calls that repeat, but calls that differ
     count in full against a marker that timing proposed.
     """
-    marks, timing = marker.positions, duration_bits(np.diff(sequence.entry[marker.positions]))
+    marks, timing = marker.positions, duration_bits(np.diff(sequence.entry.take(marker.positions)))
     if marker.evidence == Evidence.CALLS:
         sizes = np.diff(marks)
         flow, size = flow_bits(marks, marker.edges, marker.overlap), size_bits(sizes)
@@ -84,35 +84,28 @@ def flow_bits(marks: np.ndarray, edges: np.ndarray, overlap: int) -> np.ndarray:
     return bits
 
 
-@tight_kernel
-def _odds(spread: float, expected: float, by_chance: float) -> float:
+def _odds(spread: np.ndarray, expected: float, by_chance: float) -> np.ndarray:
     """The likelihood ratio of a |log ratio| under two Laplace distributions."""
-    return by_chance / expected * np.exp(spread / by_chance - spread / expected)
+    return by_chance / expected * np.exp(np.maximum(spread * (1 / by_chance - 1 / expected), -20))
 
 
-@kernel
+def _spreads(values: np.ndarray) -> np.ndarray:
+    """The |log ratio| of each value to the one before."""
+    return np.abs(np.diff(np.log(values, dtype=np.float32)))
+
+
 def size_bits(sizes: np.ndarray) -> np.ndarray:
     """Per segment, the bits of its size: the same as before, near it or unrelated, against marks at random."""
-    bits = np.zeros(len(sizes), np.float32)
-    for at in range(1, len(sizes)):
-        if at > 1 and sizes[at] == sizes[at - 1] == sizes[at - 2]:
-            bits[at] = bits[at - 1]
-            continue
-        same = 2.0 * min(sizes[at], sizes[at - 1]) - 1  # two geometric gaps of this mean are equal once in so many
-        near = min(_odds(abs(np.log(sizes[at] / sizes[at - 1])), TRIP_SPREAD, 2.0), same)
-        bits[at] = np.log2((same * (sizes[at] == sizes[at - 1]) + near + 1) / 3)
-    return bits
+    same = 2 * np.minimum(sizes[1:], sizes[:-1]).astype(np.float32) - 1  # two geometric gaps agree once in so many
+    near = np.minimum(_odds(_spreads(sizes), TRIP_SPREAD, 2.0), same)
+    return np.append(np.float32(0), np.log2((same * (sizes[1:] == sizes[:-1]) + near + 1) / 3))
 
 
-@kernel
 def duration_bits(durations: np.ndarray) -> np.ndarray:
     """Per segment, the bits of its duration: very near the one before, near it, or unrelated."""
-    bits = np.zeros(len(durations), np.float32)
-    for at in range(1, len(durations)):
-        spread = abs(np.log((durations[at] + 1) / (durations[at - 1] + 1)))
-        quiet, usual = _odds(spread, QUIET_LOOP_SPREAD, CHANCE_SPREAD), _odds(spread, LOOP_SPREAD, CHANCE_SPREAD)
-        bits[at] = np.log2((quiet + 4 * usual + 1) / 6)
-    return bits
+    spread = _spreads(durations + 1)
+    quiet, usual = _odds(spread, QUIET_LOOP_SPREAD, CHANCE_SPREAD), _odds(spread, LOOP_SPREAD, CHANCE_SPREAD)
+    return np.append(np.float32(0), np.log2((quiet + 4 * usual + 1) / 6))
 
 
 def _seen_lately(fingerprints: np.ndarray) -> np.ndarray:

@@ -60,7 +60,9 @@ def detect_loops(store: Store, activity: Activity, settings: StructureSettings) 
 def _programs(reader: _Reader, loops: list[Loop], groups: list[Group]) -> list[Program]:
     """`loops` are those of the first group's first thread. Others are read whole only where an excerpt differs."""
     threads = [groups[0].threads[len(groups[0].threads) // 2], *(group.threads[0] for group in groups[1:])]
-    others = [(thread, group) for thread, group in zip(threads, groups, strict=True) if thread != groups[0].threads[0]]
+    others = list(zip(threads, groups, strict=True))
+    if threads[0] == groups[0].threads[0] or (reader.is_major(loops) and not reader.is_whole(threads[0])):
+        del others[0]  # a second witness from the first group is read only if that is cheap, or needed
     programs = [Program(loops, groups[:1], [])]
     excerpts = reader.read(
         [thread for thread, _ in others], around=max(loops, key=lambda loop: loop.time, default=None)

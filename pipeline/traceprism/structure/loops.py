@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 _NEIGHBOURS = 15  # iterations that set the pace around one
+_MEDIANS = 1000  # running medians that are taken of a long series
 _REPEATING = 0.6  # the share of iterations that repeat the one before, below which doubt grows
 
 
@@ -109,6 +110,6 @@ def running_median(values: np.ndarray) -> np.ndarray:
     """The median of each value's neighbours; interpolated in a long series."""
     if len(values) <= _NEIGHBOURS:
         return np.full(len(values), np.median(values))
-    centres = np.arange(_NEIGHBOURS // 2, len(values) - _NEIGHBOURS // 2, 1 + len(values) // 2000)
+    centres = np.arange(_NEIGHBOURS // 2, len(values) - _NEIGHBOURS // 2, 1 + len(values) // _MEDIANS)
     windows = np.lib.stride_tricks.sliding_window_view(values, _NEIGHBOURS)[centres - _NEIGHBOURS // 2]
-    return np.interp(np.arange(len(values)), centres, np.median(windows, axis=1))
+    return np.interp(np.arange(len(values)), centres, np.sort(windows, axis=1)[:, _NEIGHBOURS // 2])

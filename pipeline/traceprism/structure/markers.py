@@ -15,6 +15,7 @@ _SURVEYED = 2048  # labels of a family, the most evenly spaced first
 _EVEN = 2.0  # spacings within this ratio are even
 _MENDED = 3  # iterations, over which the rhythm of long bursts is carried
 _RUNG = 1.6  # between the lengths above which a burst is tried as a marker
+_FEWER = 0.97  # a rung that keeps more of the long bursts than this would propose the same markers again
 _NEGLIGIBLE = 0.002  # of the computation: bursts that together hold less are too short to mark anything
 
 
@@ -55,11 +56,14 @@ def burst_markers(sequence: Sequence, min_iterations: int) -> Iterator[Marker]:
     typical = np.sort(sequence.lead[:: max(1, len(sequence) // 4096) | 1])
     threshold = max(typical[np.searchsorted(typical.cumsum(), _NEGLIGIBLE * typical.sum())] / 2, 1)
     positions, known, calls = np.arange(len(sequence), dtype=np.int32), _Known(), np.bincount(sequence.token)
+    surveyed = len(positions)
     while len(positions) >= min_iterations:
         long = sequence.lead[positions] > threshold
         threshold *= _RUNG
-        if long.all() or len(positions := positions[long]) < min_iterations:
+        positions = positions[long]
+        if not min_iterations <= len(positions) < _FEWER * surveyed:
             continue
+        surveyed = len(positions)
         sites = sequence.token[positions]
         survey = _survey(positions, sites, sequence.entry)
         survey[3 * survey[:, 0] > 2 * calls[: len(survey)]] = 0  # most of its calls: the site alone marks those

@@ -55,10 +55,12 @@ def window_loops(rows: Columns, *, window: Window, search: Search) -> list[Loop]
 
 
 def _in_order(rows: Columns, window: Window, run_end: int) -> Columns:
-    order = np.argsort(rows["begin_ns"], kind="stable")
-    if (np.diff(rows["begin_ns"][order]) == 0).any():  # calls entered together: outermost first, however stored
-        order = np.lexsort((rows.get("site", rows["end_ns"]), -rows["end_ns"], rows["begin_ns"]))
-    rows = take(rows, order[window.holds(rows["begin_ns"][order])])
+    if (np.diff(rows["begin_ns"]) <= 0).any():  # calls entered together: outermost first, however stored
+        order = np.argsort(rows["begin_ns"], kind="stable")
+        if (np.diff(rows["begin_ns"][order]) == 0).any():
+            order = np.lexsort((rows.get("site", rows["end_ns"]), -rows["end_ns"], rows["begin_ns"]))
+        rows = take(rows, order)
+    rows = take(rows, slice(*rows["begin_ns"].searchsorted([window.begin, window.end])))
     return rows | {"end_ns": np.maximum(rows["end_ns"].clip(max=run_end), rows["begin_ns"])}
 
 

@@ -19,6 +19,8 @@ _SET_UP = 3  # times the usual calls: what a first iteration may have, and the r
 def candidate_of(sequence: Sequence, marker: Marker) -> Candidate | None:
     """The marker's runs that beat chance, alone or together."""
     marks, sizes, bits = marker.positions, np.diff(marker.positions), criterion.link_bits(sequence, marker)
+    if np.count_nonzero(bits > 0) < 2:
+        return None
     if marker.site and len(sequence.sites) > 1:
         # One site called over and over is one run. Its timing says whether that is a loop, but not where it ends.
         again = np.r_[False, (sizes[1:] == 1) & (sizes[:-1] == 1)]

@@ -105,4 +105,6 @@ class ProgramClock:
 
     def to_trace(self, time: np.ndarray) -> np.ndarray:
         """An instant at which the clock stopped maps to the end of that pause."""
+        if len(self.begin) == 1:
+            return time
         return time + self.lost[np.searchsorted(self.end - self.lost, time, side="right") - 1]

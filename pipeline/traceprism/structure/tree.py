@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from traceprism.structure.candidates import LEVEL_RATIO, LONG, Candidate
-from traceprism.structure.loops import Loop, confidence_of
+from traceprism.structure.loops import Evidence, Loop, confidence_of
 
 MAX_LOOPS, MAX_CHILDREN, MAX_DEPTH = 64, 4, 4
 MIN_NESTED_SHARE = 0.2  # of its parent's time
@@ -61,6 +61,8 @@ def _children(parent: Candidate, levels: list[Candidate], depth: int) -> tuple[_
     """The outermost loops that run in most of the parent's iterations and hold a fair share of its time, in order."""
     children: list[_Node] = []
     for at, level in enumerate(levels if depth < MAX_DEPTH else []):
+        if level.by_flow and parent.evidence == Evidence.BURSTS:
+            continue  # calls that repeat with little computation in between are a pattern of messages, not worth a level
         rows = level.rows_in(parent)
         if len(children) == MAX_CHILDREN or level.duration[rows].sum() <= MIN_NESTED_SHARE * parent.time:
             continue
