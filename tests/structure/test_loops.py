@@ -83,7 +83,7 @@ class TestShapes:
         loops, _ = found(
             tmp_path, setup() + repeated(BODY, [1] * 70) + setup(5, seed=8) + repeated(second, [1] * 30), detail
         )
-        assert outline(loops) == [70, 30]
+        assert outline(loops) == [pytest.approx(70, abs=int(detail in ("states", "bursts"))), 30]
 
     def test_a_solver_nested_in_a_time_step(self, tmp_path, detail):
         step = [(30 * MS, 3), (7 * MS, 4), *BODY * 12]

@@ -62,7 +62,7 @@ def _children(parent: Candidate, levels: list[Candidate], depth: int) -> tuple[_
     children: list[_Node] = []
     for at, level in enumerate(levels if depth < MAX_DEPTH else []):
         if level.by_flow and parent.evidence == Evidence.BURSTS:
-            continue  # calls that repeat with little computation in between are a pattern of messages, not worth a level
+            continue  # calls that repeat with little computation in between are only a pattern of messages
         rows = level.rows_in(parent)
         if len(children) == MAX_CHILDREN or level.duration[rows].sum() <= MIN_NESTED_SHARE * parent.time:
             continue
