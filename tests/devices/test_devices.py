@@ -277,3 +277,12 @@ def test_steps_are_found_in_the_kernels_where_the_host_only_launches(tmp_path):
     for number, name in enumerate(9 * ["flux", "halo", "advect", "halo", "viscosity", "timestep"]):
         rank.work(name, 1000 + 100 * number, 90)
     assert [loop["iterations"] for loop in analysed(rank.write(tmp_path / "t.json"))["regions"]] == [9]
+
+
+@pytest.mark.parametrize("others", [[], [training(6)]])
+def test_a_rank_may_have_no_host_thread(tmp_path, others):
+    rank = Rank()
+    for begin in range(1000, 7000, 300):
+        rank.work("alone", begin, 250, launched=False)
+    result = analysed(write_ranks(tmp_path / "run", [rank, *others]))
+    assert rows(result.devices(), "rank", "compute_ns", "idle_ns")[0] == (0, 20 * 250_000, 19 * 50_000)

@@ -62,8 +62,9 @@ def derive_activity(store: Store, vocabulary: Vocabulary, folder: Path, window_r
     if any(site.operation in ENCLOSING for site in sites.values()):
         calls, columns = _table(folder, call_layout(columns), tally), [*columns, *NESTING]
         tally.parts["calls"], nestings = nest_calls(calls, call_layout(columns), sites, window_rows)
+    counted = run.has_state & is_cpu  # a trace of devices alone counts their streams
     for layout, rows in (
-        (THREAD_TOTALS, tracks | tally.threads | {"has_state": run.has_state & is_cpu}),
+        (THREAD_TOTALS, tracks | tally.threads | {"has_state": counted if counted.any() else run.has_state}),
         (TRACKS, tracks),
         (MEMBERS, {"communicator": tally.members >> 32, "thread": tally.members & 0xFFFFFFFF}),
         (CONTEXTS, context_rows(build_tree(sites, nestings).values())),
