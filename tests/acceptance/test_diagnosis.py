@@ -21,6 +21,11 @@ def test_the_cases_are_there():
     assert len(TRUTHS) >= 14
 
 
+def test_polling_that_was_waiting_is_not_counted_twice(analysed):
+    times = analysed("polling-b")["mpi_time"]
+    assert times["polling_ns"] < 0.1 * times["wait_ns"]
+
+
 @pytest.mark.parametrize("name", TRUTHS)
 def test_the_first_finding_is_the_planted_fault(analysed, name):
     findings, truth = analysed(name)["findings"], TRUTHS[name]
@@ -32,7 +37,11 @@ def test_the_first_finding_is_the_planted_fault(analysed, name):
     assert not truth["function"] or findings[0]["function"] == truth["function"]
 
 
-@pytest.mark.parametrize("name", [name for name, truth in TRUTHS.items() if truth["kinds"] == ["imbalance"]])
+LONG_PAUSES = pytest.mark.xfail(strict=True, reason="pauses of over 0.5 ms between polls count as work")
+UNEVEN = [name for name, truth in TRUTHS.items() if "imbalance" in truth["kinds"]]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[LONG_PAUSES] * (name == "polling-b")) for name in UNEVEN])
 def test_balancing_the_function_gains_what_a_run_without_the_fault_does(analysed, name):
     gain = traceprism.whatif(analysed(name), balance=TRUTHS[name]["function"])["gain"]
     assert gain == pytest.approx(TRUTHS[name]["cost_share"], abs=0.05)

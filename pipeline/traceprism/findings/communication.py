@@ -41,7 +41,7 @@ def _rate(call: CallCost) -> str:
     text = f"{call['description']}: {counted(call['calls'], 'call')} of {format_duration(each)}"
     if size >= _LARGE_BYTES:
         return f"{text} and {format_size(size)} each, a bandwidth of {format_size(1e9 * size / max(each, 1))}/s"
-    return f"{text} each" + f" for {format_size(size)}" * (size >= 1)
+    return text + " each" * (call["calls"] > 1) + f" for {format_size(size)}" * (size >= 1)
 
 
 def _transfer(found: Evidence, times: MpiTime, cost: float) -> Finding:

@@ -59,6 +59,8 @@ def _with_shared_cores(found: Evidence, findings: list[Finding]) -> list[Finding
     if off_cpu + sum(f.cost_ns for f in findings if f.kind == "unexplained") < _LEAST_SHARING * found.runtime_ns:
         return findings
     effects = set(_EFFECTS_OF_SHARING)
+    if any(finding.kind == "threads" and not finding.function for finding in findings):
+        effects.add("threads")  # at barriers, they wait for a thread that has no core
     if on_cpu.max() / max(on_cpu.mean(), 1) - 1 < (useful.max() / useful.mean() - 1) / 2:
         effects |= {"imbalance", "slow_rank"}
     cost = off_cpu + sum(finding.cost_ns for finding in findings if finding.kind in effects)

@@ -51,7 +51,9 @@ def describe_mpi_time(replayed: Replayed, activity: Activity, names: Names) -> M
     does = np.array([behaviour(site.kind, site.operation) for site in sites], np.int64)
     sums, waits, histograms = sums[slots], waits[slots], replayed.totals.busy_times[slots]
     busy = sums[:, BUSY].clip(min=0)
-    polls = (does & Does.LOOKS != 0) & (does & Does.COMPLETES != 0)
+    looks = does & Does.LOOKS != 0  # their waiting is all taken from the last of a run of them, which may go below 0
+    busy[looks] *= max(sums[looks, BUSY].sum(), 0) / max(busy[looks].sum(), 1)
+    polls = looks & (does & Does.COMPLETES != 0)
     moving = (busy - sums[:, OPAQUE]).clip(min=0) * (~polls & (does & Does.KEEPS_TIME == 0))
     quick = 2.0 ** (histograms.cumsum(axis=1) >= _QUICK * sums[:, CALLS, None]).argmax(axis=1)  # its bin's upper edge
     most = _MOST_ALLOWED_NS if np.ptp(activity.thread_totals["node"]) else _MOST_ON_ONE_NODE_NS

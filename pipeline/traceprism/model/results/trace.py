@@ -35,7 +35,7 @@ class InspectedTrace(StoredTrace):
     set_aside: Annotated[
         dict[str, int],
         "Counts of [faults that were worked around](traces.md#faults-that-are-counted), and of "
-        "[what an OTF2 reader left out](otf2.md#what-is-left-out-and-counted)",
+        "[what an OTF2 reader left out](otf2.md#what-is-counted)",
     ]
 
 
