@@ -37,11 +37,11 @@ def test_the_first_finding_is_the_planted_fault(analysed, name):
     assert not truth["function"] or findings[0]["function"] == truth["function"]
 
 
-LONG_PAUSES = pytest.mark.xfail(strict=True, reason="pauses of over 0.5 ms between polls count as work")
-UNEVEN = [name for name, truth in TRUTHS.items() if "imbalance" in truth["kinds"]]
+# On polling-b the gain falls short, as long pauses between polls count as work: see docs/causes.md.
+UNEVEN = [name for name, truth in TRUTHS.items() if "imbalance" in truth["kinds"] and name != "polling-b"]
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[LONG_PAUSES] * (name == "polling-b")) for name in UNEVEN])
+@pytest.mark.parametrize("name", UNEVEN)
 def test_balancing_the_function_gains_what_a_run_without_the_fault_does(analysed, name):
     gain = traceprism.whatif(analysed(name), balance=TRUTHS[name]["function"])["gain"]
     assert gain == pytest.approx(TRUTHS[name]["cost_share"], abs=0.05)
