@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 lazy import numpy as np
 
+type Ranks = np.ndarray  # an alias is evaluated late, so that `info` need not load NumPy
+
 
 class Communicator(NamedTuple):
     name: str
-    ranks: np.ndarray  # of the whole run, in the communicator's order
+    ranks: Ranks  # of the whole run, in the communicator's order
 
 
 @dataclass(frozen=True)
