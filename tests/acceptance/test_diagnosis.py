@@ -21,6 +21,13 @@ def test_the_cases_are_there():
     assert len(TRUTHS) >= 14
 
 
+@pytest.mark.parametrize("name", ["lammps-melt-4", "npb-bt-4", "minife-hybrid-2"])
+def test_shared_cores_are_not_blamed_on_the_network(tmp_path, name):
+    (trace,) = PLANTED.parents[1].glob(f"traces/*/{name}/*.prv.gz")
+    kinds = [finding["kind"] for finding in traceprism.analyze(trace, tmp_path / "out")["findings"]]
+    assert kinds[0] == "descheduled" and "transfer" not in kinds
+
+
 def test_polling_that_was_waiting_is_not_counted_twice(analysed):
     times = analysed("polling-b")["mpi_time"]
     assert times["polling_ns"] < 0.1 * times["wait_ns"]

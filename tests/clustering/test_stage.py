@@ -122,10 +122,9 @@ def test_without_counters_call_context_and_duration_tell_phases_apart(tmp_path, 
     assert (found[kinds == 3] == labels.DURATION_FILTERED).all()
     assert (found[kinds == 4] == labels.NOISE + 1).all()
     assert not set(found[:, 8:][kinds[:, 8:] == 0]) & set(found[kinds == 1])
-    assert summary["clusters"][0]["locations"] == [
-        {"from": {"call": "MPI_Barrier", "location": "13 (a.c)"}, "to": {"call": "MPI_Barrier", "location": "14 (a.c)"}}
-        | {"share": 1.0}
-    ]
+    (place,) = summary["clusters"][0]["locations"]
+    ends = [(place[end]["call"], place[end]["location"]) for end in ("from", "to")]
+    assert (ends, place["share"]) == ([("MPI_Barrier", "13 (a.c)"), ("MPI_Barrier", "14 (a.c)")], 1.0)
 
 
 def test_refinement_merges_a_phase_that_ranks_run_differently(tmp_path, rng):
@@ -146,10 +145,10 @@ def test_bad_readings_are_counted_and_distort_nothing(tmp_path, rng):
     run = Run(write_bursts(tmp_path, duration, counters), tmp_path)
     for settings in ({}, {"eps": 0.03, "min_points": 4}):
         summary, table = run.cluster(**settings)
-        assert table["label"].tolist() == [3, 1, 1, 1, 3, 8] + [6, 7, 8] * 118
-        assert summary["readings"]["instructions"] == {"missing": 2, "absurd": 1}
-        assert summary["negative_readings"] == 1
-        assert (summary["bursts"]["missing_data"], summary["bursts"]["range_filtered"]) == (3, 2)
+        assert table["label"].tolist() == [1, 1, 1, 1, 1, 8] + [6, 7, 8] * 118
+        assert summary["readings"]["instructions"] == {"missing": 4, "absurd": 0}  # an impossible IPC is no reading
+        assert summary["negative_readings"] == 3
+        assert (summary["bursts"]["missing_data"], summary["bursts"]["range_filtered"]) == (5, 0)
         assert summary["clusters"][0]["ipc"] == pytest.approx(1, abs=0.01)
 
 

@@ -32,7 +32,8 @@ def test_stretches_get_their_share_however_they_are_bundled(tmp_path_factory, se
         for row, (since, until) in enumerate(edges):
             for rank, begin, end, count, cycles in bursts:
                 useful[row, rank] += (overlap := max(0, min(end, until) - max(begin, since)))
-                instructions[row] += round((count if count and cycles else 0) * (overlap / (end - begin)))
+                plausible = count and cycles and (count - 100_000) // 12 <= cycles
+                instructions[row] += round((count if plausible else 0) * (overlap / (end - begin)))
             assert measured.rows["mpi_ns"][row] == sum(max(0, min(c[2], until) - max(c[1], since)) for c in calls)
         assert measured.rows["useful_total_ns"].tolist() == useful.sum(axis=1).tolist()
         assert measured.rows["useful_max_ns"].tolist() == useful.max(axis=1).tolist()

@@ -92,7 +92,7 @@ def test_a_change_of_code_redoes_the_stages_that_it_makes(rerun, trace, tmp_path
         return [name for name in STAGES if f"{name}: up to date" not in log]
 
     assert after_editing("report/overview.py") == []
-    assert after_editing("structure/kernels.py") == ["structure", "clusters", "trimmed"]
+    assert after_editing("structure/criterion.py") == ["structure", "clusters", "trimmed"]
     assert after_editing("formats/paraver/parser.py") == list(STAGES)
     key = (tmp_path / "result/traceprism-records/store.json").read_bytes()
     after_editing("store/tables.py", source=tmp_path / "result")  # as if the trace were gone

@@ -31,6 +31,9 @@ def as_first_released(out):
     """Its records were hidden, listed no files, and had keys that mean nothing now."""
     if not (records := out / "traceprism-records").exists():
         return
+    for newer in ("focus", "causes", "devices", "call_tree"):
+        shutil.rmtree(out / newer, ignore_errors=True)
+        (records / f"{newer}.json").unlink(missing_ok=True)
     for path in records.glob("*.json"):
         record = {name: value for name, value in json.loads(path.read_text()).items() if name in ("key", "result")}
         if record["key"]:

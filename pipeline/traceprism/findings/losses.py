@@ -56,7 +56,9 @@ def _with_shared_cores(found: Evidence, findings: list[Finding]) -> list[Finding
     useful = found.threads["useful_ns"]
     on_cpu = useful * overheads.computing_on_cpu(found)
     off_cpu = float((useful - on_cpu).mean())
-    if off_cpu + sum(f.cost_ns for f in findings if f.kind == "unexplained") < _LEAST_SHARING * found.runtime_ns:
+    on_one_node = found.threads["node"].min() == found.threads["node"].max()  # so there is no network to wait for
+    suspect = ("unexplained", "transfer") if on_one_node else ("unexplained",)
+    if off_cpu + sum(f.cost_ns for f in findings if f.kind in suspect) < _LEAST_SHARING * found.runtime_ns:
         return findings
     effects = set(_EFFECTS_OF_SHARING)
     if any(finding.kind == "threads" and not finding.function for finding in findings):

@@ -15,7 +15,6 @@ _LISTED = 32
 # times what its quick ones take, within what real networks need, and their bytes the time of a slow link.
 _QUICK = 0.1  # the quantile of a site's calls
 _LEAST_ALLOWED_NS, _MOST_ALLOWED_NS = 10_000, 2_500_000
-_MOST_ON_ONE_NODE_NS = 100_000
 _SLOW_LINK = 0.5  # bytes per nanosecond
 
 
@@ -56,8 +55,7 @@ def describe_mpi_time(replayed: Replayed, activity: Activity, names: Names) -> M
     polls = looks & (does & Does.COMPLETES != 0)
     moving = (busy - sums[:, OPAQUE]).clip(min=0) * (~polls & (does & Does.KEEPS_TIME == 0))
     quick = 2.0 ** (histograms.cumsum(axis=1) >= _QUICK * sums[:, CALLS, None]).argmax(axis=1)  # its bin's upper edge
-    most = _MOST_ALLOWED_NS if np.ptp(activity.thread_totals["node"]) else _MOST_ON_ONE_NODE_NS
-    allowed = np.minimum(moving, sums[:, CALLS] * (2 * quick).clip(_LEAST_ALLOWED_NS, most))
+    allowed = np.minimum(moving, sums[:, CALLS] * (2 * quick).clip(_LEAST_ALLOWED_NS, _MOST_ALLOWED_NS))
     transfer = min(moving.sum(), allowed.sum() + 2 * sums[:, BYTES].sum() / _SLOW_LINK)  # sender and receiver
 
     def cost(place: str, rows: list[int], site: Site) -> CallCost:

@@ -13,6 +13,7 @@ from traceprism.structure.sequence import Sequence
 from traceprism.support.jit import kernel
 
 _SAMPLED = 15  # iterations that show what the body is made of
+_OUTLASTS = 1.1
 _SET_UP = 3  # times the usual calls: what a first iteration may have, and the runs whose first one is looked at
 
 
@@ -38,6 +39,9 @@ def candidate_of(sequence: Sequence, marker: Marker) -> Candidate | None:
         if head and run[head - 1] < 0 and body.is_in(*marks[head - 1 : head + 1]):
             run[head - 1], kept = run[head], np.insert(kept, kept.searchsorted(head), head - 1)
 
+    if marker.evidence == Evidence.BURSTS and body.fixed:  # a long burst of the set-up can last as long as an iteration
+        kept = kept[(np.diff(run[kept], prepend=-1) == 0) | (2 * sizes[kept] > body.size)]
+
     # n marks bound n - 1 segments. A run's last iteration is what follows its last mark.
     ends = np.flatnonzero(np.diff(kept, append=-1) != 1) + 1
     index, runs = np.insert(kept, ends, kept[ends - 1] + 1), np.insert(run[kept], ends, run[kept[ends - 1]])
@@ -54,6 +58,8 @@ def _significant(run: np.ndarray, bits: np.ndarray, sizes: np.ndarray, places: i
     # The short runs of an inner loop are found together, if they make up most of the marker's segments.
     if saved[1:].sum() >= criterion.SEARCH_BITS * len(saved) and segments[0] < segments[1:].sum():
         kept |= saved >= criterion.SEARCH_BITS
+        if kept[1:].any():  # a run with the others' trip count needs no evidence of its own
+            kept |= (segments == np.median(segments[1:][kept[1:]])) & (segments > 2)
     kept[0] = False
     return kept[run + 1]
 
@@ -118,7 +124,11 @@ def _with_whole_ends(found: Candidate, body: _Body) -> Candidate | None:
     sizes, found = after - first, replace(found, after=after, stop=stop)
     part = sizes[last] / np.minimum(body.size, sizes[before])
     whole = (part > 1 / 2) | ((part > 1 / 4) & (LONG * found.duration[last] >= found.duration[before]))
-    after[before[~whole]] = stop[before[~whole]] = np.where(found.odd[before], stop[before], after[last])[~whole]
+    # Without calls to go by, a small part of an iteration that outlasts a whole one is what follows the loop.
+    foreign = (part <= 1 / 2) & (found.duration[last] > _OUTLASTS * found.duration[before]) & (not found.by_flow)
+    whole &= ~foreign
+    ends = np.where(found.odd[before] | foreign, stop[before], after[last])
+    after[before[~whole]] = stop[before[~whole]] = ends[~whole]
     usual_bits = max(np.median(found.bits), 0)
     found.bits[last] = usual_bits * part.clip(max=1)
     kept = found.per_iteration(last > starts)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from traceprism.model.results.efficiency import Efficiency
 from traceprism.model.results.structure import Region, main_loop
@@ -69,7 +69,8 @@ class Run:
 
     @property
     def efficiency(self) -> Efficiency:
-        return (self.loop or self.summary)["efficiency"]
+        whole = (self.loop or self.summary)["efficiency"]
+        return cast(Efficiency, {name: value for name, value in whole.items() if name != "running_total_ns"})
 
     @property
     def repeats(self) -> float:

@@ -183,7 +183,7 @@ class Clustering(SpaceChoices):
     unclustered: Annotated[Unclustered | None, "Null in a summary of release 0.1.0"]
     readings: Annotated[dict[str, BadReadings], "By counter"]
     unread_time_share: Annotated[dict[str, float] | None, "The useful time in those bursts; null if `unclustered` is"]
-    negative_readings: Annotated[int, "Readings set aside as negative"]
+    negative_readings: Annotated[int, "Readings set aside as negative, or for an IPC that no processor has"]
     clusters: Annotated[list[Cluster], "The first 256, falling to 64 from 65,536 threads"]
 
 
