@@ -10,6 +10,8 @@ import pytest
 
 import prv
 import traceprism
+from traceprism.model.operations import Operation
+from traceprism.replay.state import BEHAVIOURS, Does
 
 SHARED = Path(__file__).parents[3] / "shared"
 TRACES = {path.parent.name: path for path in sorted(SHARED.glob("traces/*/*/*.prv.gz"))}
@@ -65,9 +67,18 @@ def test_useful_time_and_counters_equal_paramedir(name, results):
     found = traceprism.analyze(TRACES[name], results / name)["efficiency"]
     for key in ("useful_total_ns", "useful_max_ns", "useful_instructions", "useful_cycles"):
         assert found[key] == expected[key]
-    if name.startswith("epoch"):
-        dimemas_ns = 1000 * expected["published_basicanalysis"]["Runtime (ideal)"]
-        assert found["ideal_runtime_ns"] == pytest.approx(dimemas_ns, rel=0.0005)
+
+
+@pytest.mark.parametrize("name", [name for name in TRACES if name.startswith("epoch")])
+def test_the_ideal_time_equals_that_of_dimemas(name, results, tmp_path, monkeypatch):
+    """Its figures fit rooted collectives that hold up all members. Ours wait for less, so they can only be quicker."""
+    dimemas_ns = 1000 * json.loads(REFERENCES[name].read_text())["published_basicanalysis"]["Runtime (ideal)"]
+    ideal_ns = traceprism.analyze(TRACES[name], results / name)["efficiency"]["ideal_runtime_ns"]
+    for rooted in (Operation.ONE_TO_ALL, Operation.ALL_TO_ONE):
+        monkeypatch.setitem(BEHAVIOURS, rooted, Does.SYNCHRONISES)
+    as_barriers_ns = traceprism.analyze(TRACES[name], tmp_path / "out")["efficiency"]["ideal_runtime_ns"]
+    assert as_barriers_ns == pytest.approx(dimemas_ns, rel=0.0005)
+    assert 0.999 * dimemas_ns <= ideal_ns <= as_barriers_ns
 
 
 @pytest.mark.parametrize("name", [name for name, path in TRACES.items() if path.stat().st_size < 800_000])
